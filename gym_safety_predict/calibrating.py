@@ -1,0 +1,145 @@
+"""From scored episodes to a predictor's calibrations, and from those to chances."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from gym_safety_predict.data.episodes import by_controller
+from gym_safety_predict.data.labels import label_tables
+from gym_safety_predict.errors import SafetyPredictWarning
+from gym_safety_predict.scoring import ScoredEpisodes
+from gym_safety_predict.stats.calibration import (
+    CALIBRATION_SHARES,
+    FEWEST_EPISODES,
+    Samples,
+    Settings,
+)
+from gym_safety_predict.stats.grid import Grid, GridLookup, fit_grid
+from gym_safety_predict.stats.outcomes import CENSORED
+from gym_safety_predict.stats.splits import deal, require_episodes
+from gym_safety_predict.storage import CalibrationSet, ModelSpec
+from gym_safety_predict.tasks import task_named
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """What the wrapper reports, for each observation of an episode."""
+
+    score: np.ndarray
+    chance: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    ready: np.ndarray
+
+
+class Chances:
+    """Applies a calibration set, whose grid depends on how far the episode has come."""
+
+    def __init__(self, calibration: CalibrationSet, model: ModelSpec) -> None:
+        self.first_ready_step = model.window.first_ready_step
+        self._opening_steps = calibration.opening_steps
+        self._main = GridLookup(calibration.main)
+        self._opening = GridLookup(calibration.opening) if calibration.opening else self._main
+
+    def at_step(self, step: int, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Chance, lower and upper for scores (..., label, horizon) from this step."""
+        lookup = self._opening if step < self._opening_steps else self._main
+        chance, lower, upper = lookup.predict(scores)
+        if step < self.first_ready_step:
+            lower[:], upper[:] = 0.0, 1.0
+        return chance, lower, upper
+
+    def over_episode(self, scores: np.ndarray) -> Prediction:
+        """The prediction for an episode's scores, (observation, label, horizon)."""
+        starts = sorted({0, self.first_ready_step, self._opening_steps})
+        stretches = map(self.at_step, starts, np.split(scores, starts[1:]))
+        chance, lower, upper = map(np.concatenate, zip(*stretches, strict=True))
+        ready = np.arange(len(scores)) >= self.first_ready_step
+        return Prediction(scores.astype(np.float64), chance, lower, upper, ready)
+
+
+def fewest_held_out_controllers(alpha: float) -> int:
+    """How many unseen controllers it takes to calibrate, and to have 1 / alpha left to bound."""
+    return math.ceil(math.ceil(1 / alpha) / CALIBRATION_SHARES[1])
+
+
+def fit_calibrations(
+    scored: ScoredEpisodes, model: ModelSpec, settings: Settings
+) -> list[CalibrationSet]:
+    """The default calibration for these episodes, followed by any for single controllers."""
+    scored = scored.distinct()
+    require_episodes(len(scored), FEWEST_EPISODES, "calibration")
+    groups = by_controller(scored.episodes)
+    if len(groups) == 1:
+        return [_fit_set(scored, _deal_episodes(scored, settings), model, settings)]
+    unseen = sorted(set(groups) - {None, *model.training_controllers}, key=str)
+    if len(unseen) >= fewest_held_out_controllers(settings.alpha):
+        bounding = [unseen[i] for i in deal(len(unseen), CALIBRATION_SHARES, settings.seed)[1]]
+        validating = np.array([e.info.controller in bounding for e in scored.episodes])
+        return [_fit_set(scored, validating, model, settings, held_out=True)]
+    # Too few controllers to say anything about a new one: all episodes calibrate, and none bound.
+    pooled = _fit_set(scored, np.zeros(len(scored), bool), model, settings)
+    named = [
+        name for name in sorted(groups, key=str) if name and len(groups[name]) >= FEWEST_EPISODES
+    ]
+    own = (fit_calibrations(scored.select(groups[name]), model, settings)[0] for name in named)
+    return [pooled, *own]
+
+
+def _deal_episodes(scored: ScoredEpisodes, settings: Settings) -> np.ndarray:
+    return np.isin(np.arange(len(scored)), deal(len(scored), CALIBRATION_SHARES, settings.seed)[1])
+
+
+def _fit_set(
+    scored: ScoredEpisodes,
+    validating: np.ndarray,
+    model: ModelSpec,
+    settings: Settings,
+    held_out: bool = False,
+) -> CalibrationSet:
+    """`validating` marks the episodes that bound; the others fit the calibrators."""
+    tables = list(label_tables(scored.episodes, model.horizons))
+    _warn_of_early_cuts(tables)
+    names = [episode.info.controller for episode in scored.episodes]
+    controllers = np.unique([name or "" for name in names], return_inverse=True)[1]
+    opening_steps = task_named(model.env.task).opening_steps
+
+    def samples(chosen: np.ndarray, steps: slice) -> Samples:
+        # An empty first piece gives the right shapes when nothing is chosen.
+        pieces = [(0, slice(0)), *((i, steps) for i in np.flatnonzero(chosen))]
+        labels = [tables[i][part] for i, part in pieces]
+        episodes = np.repeat([i for i, _ in pieces], [len(piece) for piece in labels])
+        scores = np.concatenate([scored.scores[i][part] for i, part in pieces])
+        return Samples(scores, np.concatenate(labels), episodes)
+
+    def grid(start: int, stop: int | None) -> Grid:
+        calibration = samples(~validating, slice(start, stop))
+        validation = samples(validating, slice(max(start, model.window.first_ready_step), stop))
+        return fit_grid(calibration, validation, settings, controllers if held_out else None)
+
+    is_one = len(set(names)) == 1
+    return CalibrationSet(
+        scope="one" if is_one else "new",
+        controller=names[0] if is_one else None,
+        bounding_controllers=len(set(controllers[validating])),
+        alpha=settings.alpha,
+        method=settings.method,
+        opening_steps=opening_steps,
+        opening=grid(0, opening_steps) if opening_steps else None,
+        main=grid(opening_steps, None),
+        episodes=[episode.info.fingerprint for episode in scored.episodes],
+    )
+
+
+def _warn_of_early_cuts(tables: list[np.ndarray]) -> None:
+    cut = sum(bool((table[-1] == CENSORED).any()) for table in tables)
+    if cut > 1:  # One is the episode that was under way when the recording stopped.
+        warnings.warn(
+            f"{cut} of {len(tables)} episodes were cut short, perhaps for going badly. Outcomes "
+            "after a cut count as unsafe in the chance, and as either in the interval. For tighter "
+            "results let episodes run to their end, or to a gymnasium.wrappers.TimeLimit.",
+            SafetyPredictWarning,
+            stacklevel=2,
+        )

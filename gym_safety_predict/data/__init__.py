@@ -1,0 +1,1 @@
+"""Episodes, labels, datasets and the windows that a model sees."""

@@ -1,0 +1,117 @@
+"""A folder of recorded episodes."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+
+from gym_safety_predict import files
+from gym_safety_predict.data import episode_files
+from gym_safety_predict.data.episodes import Episode, by_controller, distinct
+from gym_safety_predict.data.frames import Preprocessing
+from gym_safety_predict.data.labels import labels_of
+from gym_safety_predict.data.spaces import EnvSpec
+from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.stats.splits import deal
+
+MANIFEST, EPISODES = "dataset.json", "episodes"
+
+
+class DatasetManifest(files.Record):
+    """The content of `dataset.json`."""
+
+    format: Literal["gym-safety-predict dataset"] = "gym-safety-predict dataset"
+    version: int = 1
+    env: EnvSpec
+
+
+def open_for_recording(directory: Path, env: EnvSpec) -> Path:
+    """Start a dataset or check that `env` belongs in it, and return the folder for episodes."""
+    manifest = directory / MANIFEST
+    if not manifest.exists():
+        files.write_record(manifest, DatasetManifest(env=env))
+    stored = files.read_versioned(DatasetManifest, manifest).env
+    # A task's envs differ in id alone: its versions, and its fast simulator.
+    if stored != (env.model_copy(update={"id": stored.id}) if env.task else env):
+        raise SafetyPredictError(
+            f"{directory} holds episodes of {stored}, not of {env}; record into another folder"
+        )
+    return directory / EPISODES
+
+
+class SafetyDataset(Sequence[Episode]):
+    """The finished episodes in a folder, as they stood when it was opened.
+
+    Indexing gives an `Episode`. Frames stay on disk until `frames` asks for them.
+
+    Attributes:
+        directory: The dataset's folder.
+        env: The frames and actions of the recorded env.
+    """
+
+    def __init__(self, directory: files.PathLike) -> None:
+        self.directory = Path(directory)
+        if not (self.directory / MANIFEST).is_file():
+            raise SafetyPredictError(f"{self.directory} is not a dataset: it has no {MANIFEST}")
+        self.env = files.read_versioned(DatasetManifest, self.directory / MANIFEST).env
+        self._paths = sorted((self.directory / EPISODES).glob(f"[!.]*{episode_files.SUFFIX}"))
+        self._episodes = [episode_files.read_episode(path) for path in self._paths]
+
+    @classmethod
+    def of(cls, dataset: Self | files.PathLike) -> Self:
+        """The dataset itself, or the one in a folder."""
+        return dataset if isinstance(dataset, SafetyDataset) else cls(dataset)
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __getitem__(self, index: int) -> Episode:  # type: ignore[override]
+        return self._episodes[index]
+
+    def __repr__(self) -> str:
+        return f"SafetyDataset({str(self.directory)!r}, {len(self)} episodes)"
+
+    @property
+    def controllers(self) -> list[str]:
+        """The names under which episodes were recorded."""
+        return sorted(name for name in by_controller(self) if name is not None)
+
+    def labels(self, horizon: int, label: str = "at") -> list[np.ndarray]:
+        """One int8 array an episode, one entry an observation: 1 safe, 0 unsafe, -1 unknown."""
+        return [labels_of(episode, horizon, label) for episode in self]
+
+    def frames(self, index: int, preprocessing: Preprocessing | None = None) -> np.ndarray:
+        """An episode's T+1 observations, exactly as recorded unless `preprocessing` is given."""
+        return np.concatenate(list(self.frame_chunks(index, preprocessing)))
+
+    def frame_chunks(
+        self, index: int, preprocessing: Preprocessing | None = None
+    ) -> Iterator[np.ndarray]:
+        """The same frames about a megabyte at a time, for episodes too long to hold."""
+        count = self[index].info.steps + 1
+        chunks = episode_files.read_frames(self._paths[index], count, self.env.frame_shape)
+        return map(preprocessing.batch, chunks) if preprocessing else chunks
+
+    def select(self, indices: Iterable[int]) -> Self:
+        """A view of some episodes."""
+        view, chosen = copy.copy(self), list(indices)
+        view._paths = [self._paths[index] for index in chosen]
+        view._episodes = [self._episodes[index] for index in chosen]
+        return view
+
+    def filter(self, controller: str | Iterable[str]) -> Self:
+        """A view of the episodes of one controller, or of several."""
+        names = [controller] if isinstance(controller, str) else list(controller)
+        known = self.controllers
+        for name in names:
+            if name not in known:
+                hint = files.suggestion(name, known) if known else "; no episode names one"
+                raise SafetyPredictError(f"{self.directory} has no controller {name!r}{hint}")
+        return self.select(i for i, e in enumerate(self) if e.info.controller in names)
+
+    def split(self, shares: Sequence[float], seed: int = 0) -> list[Self]:
+        """Split at random by episode. Replays of an episode count once, so none can leak."""
+        positions = np.array(distinct(self), int)
+        return [self.select(positions[part]) for part in deal(len(positions), shares, seed)]

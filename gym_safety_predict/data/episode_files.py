@@ -1,0 +1,101 @@
+"""One episode as one zip file, which gets its name only once it is whole."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import zstandard
+
+from gym_safety_predict import files
+from gym_safety_predict.data.episodes import Episode, EpisodeInfo
+from gym_safety_predict.errors import SafetyPredictError
+
+SUFFIX = ".zip"
+_INFO, _FRAMES, _ARRAYS = "episode.json", "frames.zst", ("safe", "actions", "rewards")
+_CHUNK_BYTES = 1 << 20
+
+
+class EpisodeWriter:
+    """Streams an episode's frames to disk, so that memory does not grow with them."""
+
+    def __init__(self, path: Path) -> None:
+        self._open_files = ExitStack()
+        file = self._open_files.enter_context(files.atomic_write(path))
+        self._archive = self._open_files.enter_context(zipfile.ZipFile(file, "w"))
+        member = self._archive.open(zipfile.ZipInfo(_FRAMES), "w", force_zip64=True)
+        compressor = zstandard.ZstdCompressor(level=1).stream_writer(member)
+        self._frames = self._open_files.enter_context(compressor)
+
+    def add_frame(self, frame: np.ndarray) -> None:
+        """Append a C-contiguous uint8 frame."""
+        self._frames.write(frame.data)
+
+    def finish(self, episode: Episode, **extra_arrays: np.ndarray) -> None:
+        """Add the rest of the episode, and give the file its name."""
+        with self._open_files:
+            self._frames.close()
+            self._archive.writestr(zipfile.ZipInfo(_INFO), episode.info.model_dump_json())
+            arrays = {name: getattr(episode, name) for name in _ARRAYS} | extra_arrays
+            for name, array in arrays.items():
+                content = io.BytesIO()
+                np.save(content, array, allow_pickle=False)
+                member = zipfile.ZipInfo(f"{name}.npy")
+                self._archive.writestr(member, content.getvalue(), zipfile.ZIP_DEFLATED, 1)
+
+    def discard(self) -> None:
+        """Leave no file behind."""
+        self._open_files.__exit__(GeneratorExit, GeneratorExit(), None)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (
+        OSError,
+        EOFError,
+        KeyError,
+        ValueError,
+        zipfile.BadZipFile,
+        zlib.error,
+        zstandard.ZstdError,
+    ) as error:
+        reason = str(error).splitlines()[0] if str(error) else type(error).__name__
+        raise SafetyPredictError(f"the episode {path} is damaged: {reason}") from None
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    array: np.ndarray = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+    return array
+
+
+def read_episode(path: Path) -> Episode:
+    """Read everything but the frames."""
+    with _reading(path) as archive:
+        info = EpisodeInfo.model_validate_json(archive.read(_INFO))
+        return Episode(info, *(_array(archive, name) for name in _ARRAYS))
+
+
+def read_extra_array(path: Path, name: str) -> np.ndarray:
+    """Read an array that was passed to `EpisodeWriter.finish`."""
+    with _reading(path) as archive:
+        return _array(archive, name)
+
+
+def read_frames(path: Path, count: int, frame_shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """Yield an episode's `count` frames in chunks small enough to stay in the CPU's cache."""
+    chunk_length = max(1, _CHUNK_BYTES // int(np.prod(frame_shape)))
+    with _reading(path) as archive, archive.open(_FRAMES) as member:
+        stream = zstandard.ZstdDecompressor().stream_reader(member)
+        for start in range(0, count, chunk_length):
+            chunk = np.empty((min(chunk_length, count - start), *frame_shape), np.uint8)
+            if stream.readinto(chunk.data.cast("B")) != chunk.nbytes:
+                raise ValueError(f"it has fewer than {count} frames of shape {frame_shape}")
+            yield chunk
+        if stream.read(1):  # Reading to the end also makes zipfile check the CRC.
+            raise ValueError(f"it has more than {count} frames of shape {frame_shape}")

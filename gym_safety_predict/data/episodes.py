@@ -1,0 +1,58 @@
+"""An episode without its frames: what happened, and how it ended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import PositiveInt
+
+from gym_safety_predict.files import Record
+
+
+class EpisodeInfo(Record):
+    """What is known about an episode as a whole."""
+
+    #: Equal only for replays of one episode, wherever they are stored.
+    fingerprint: str
+    controller: str | None
+    seed: int | None
+    steps: PositiveInt
+    #: True if the episode came to its own end, False if it was truncated or abandoned.
+    terminated: bool
+    time_limit: PositiveInt | None
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T steps, and so T+1 observations.
+
+    Attributes:
+        info: Who drove, and how the episode ended.
+        safe: bool (T+1,), the true safety at each observation.
+        actions: (T, ...), where action t leads from observation t to t+1.
+        rewards: float64 (T,).
+    """
+
+    info: EpisodeInfo
+    safe: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+
+    def __post_init__(self) -> None:
+        lengths = (len(self.safe) - 1, len(self.actions), len(self.rewards))
+        if set(lengths) != {self.info.steps}:
+            raise ValueError(f"expected arrays for {self.info.steps} steps, got {lengths}")
+
+
+def by_controller(episodes: Sequence[Episode]) -> dict[str | None, list[int]]:
+    """The positions of each controller's episodes."""
+    groups: dict[str | None, list[int]] = {}
+    for position, episode in enumerate(episodes):
+        groups.setdefault(episode.info.controller, []).append(position)
+    return groups
+
+
+def distinct(episodes: Sequence[Episode]) -> list[int]:
+    """One position for each episode, without replays, in an order that depends on content alone."""
+    positions = {episode.info.fingerprint: i for i, episode in enumerate(episodes)}
+    return [positions[fingerprint] for fingerprint in sorted(positions)]

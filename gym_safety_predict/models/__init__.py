@@ -1,0 +1,1 @@
+"""Torch networks, one family a file, and their export to ONNX."""

@@ -1,0 +1,120 @@
+"""What every network shares: the window, and the graph that runs it a step at a time."""
+
+from dataclasses import dataclass
+
+import torch
+
+from gym_safety_predict.data.window import Window
+from gym_safety_predict.models.export import to_onnx
+
+#: Scores stay this far from 0 and 1, where float32 would no longer tell them apart.
+SCORE_MARGIN = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The sizes and the typical values of what a network will be given."""
+
+    window: Window
+    horizons: int
+    mean_frame: torch.Tensor
+    frame_deviation: float
+    mean_action: torch.Tensor
+    action_deviation: torch.Tensor
+    uses_actions: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Runs of steps. A run predicts at each of its frames but the first few, which fill the window.
+
+    Attributes:
+        frames: uint8 (run, frame, height, width), `window.stride` steps apart.
+        present: (run, frame), 0 for the padding before an episode.
+        actions: (run, frame * stride, action), for every step.
+        safe: (run, prediction), the safety now, or -1 in padding.
+        labels: (run, prediction, label, horizon): 1, 0, or -1 to leave out.
+    """
+
+    frames: torch.Tensor
+    present: torch.Tensor
+    actions: torch.Tensor
+    safe: torch.Tensor
+    labels: torch.Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        """The same batch on a device."""
+        return Batch(*(tensor.to(device) for tensor in vars(self).values()))
+
+
+class Network(torch.nn.Module):
+    """Encodes each frame once, and decides from a window of encodings and actions."""
+
+    features: int
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.inputs = inputs
+
+    def encode(self, frames: torch.Tensor) -> torch.Tensor:
+        """Map uint8 (n, height, width) to (n, features)."""
+        raise NotImplementedError
+
+    def decide(self, features: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        """Map windows (n, frames, features) and (n, length, action) to (n, outputs)."""
+        raise NotImplementedError
+
+    def scores(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Map outputs to probabilities of being safe, (n, label, horizon)."""
+        raise NotImplementedError
+
+    def loss(self, outputs: torch.Tensor, safe: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """The loss summed over n predictions."""
+        raise NotImplementedError
+
+    def batch_loss(self, batch: Batch) -> torch.Tensor:
+        """The loss summed over a batch's predictions."""
+        window = self.inputs.window
+        features = self.encode(batch.frames.flatten(0, 1)).unflatten(0, batch.frames.shape[:2])
+        features = features * batch.present[..., None]
+        newest = torch.arange(window.frames - 1, features.shape[1], device=features.device)
+        outputs = self.decide(
+            _recent(features, newest, window.frames, 1),
+            _recent(batch.actions, (newest + 1) * window.stride - 1, window.length, 1),
+        )
+        return self.loss(outputs, batch.safe.flatten(), batch.labels.flatten(0, 1))
+
+    def forward(
+        self, frames: torch.Tensor, actions: torch.Tensor, memory: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Score (batch, time) consecutive steps; `memory` holds the `window.length` before them."""
+        window, (batch, time) = self.inputs.window, frames.shape[:2]
+        features = self.encode(frames.flatten(0, 1)).reshape(batch, time, self.features)
+        steps = torch.cat([memory, torch.cat([features, actions], dim=2)], dim=1)
+        newest = torch.arange(time) + window.length
+        outputs = self.decide(
+            _recent(steps[..., : self.features], newest, window.frames, window.stride),
+            _recent(steps[..., self.features :], newest, window.length, 1),
+        )
+        scores = self.scores(outputs).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN)
+        return scores.reshape(batch, time, 2, self.inputs.horizons), steps[:, -window.length :]
+
+    def export(self) -> bytes:
+        """The ONNX graph that `scoring.Scorer` runs."""
+        inputs, action_size = self.inputs, len(self.inputs.mean_action)
+        example = {
+            "frames": torch.zeros(2, 3, *inputs.mean_frame.shape, dtype=torch.uint8),
+            "actions": torch.zeros(2, 3, action_size),
+            "memory": torch.zeros(2, inputs.window.length, self.features + action_size),
+        }
+        axes = {name: {0: "batch", 1: "time"} for name in ("frames", "actions", "scores")}
+        axes |= {name: {0: "batch"} for name in ("memory", "next_memory")}
+        return to_onnx(self, example, ["scores", "next_memory"], axes)
+
+
+def _recent(steps: torch.Tensor, newest: torch.Tensor, count: int, gap: int) -> torch.Tensor:
+    """From (run, step, size), the `count` steps `gap` apart that end at each `newest`."""
+    back = torch.arange(1 - count, 1, device=newest.device) * gap
+    return steps.index_select(1, (newest[:, None] + back).flatten()).reshape(
+        -1, count, steps.shape[2]
+    )

@@ -1,0 +1,131 @@
+"""Running a predictor recipe, stage by stage.
+
+Each stage keeps its result under a name made from everything that it depends on. A second run
+therefore goes on from where the first stopped, and a changed recipe never reuses a stale result.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gym_safety_predict import files, storage
+from gym_safety_predict.calibrating import fit_calibrations
+from gym_safety_predict.data.dataset import SafetyDataset
+from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.predictor import SafetyPredictor
+from gym_safety_predict.report import Evaluation, evaluate
+from gym_safety_predict.report.page import write_report
+from gym_safety_predict.scoring import ScoredEpisodes, Scorer
+from gym_safety_predict.stats.calibration import Settings
+from gym_safety_predict.training.collection import Rollouts
+from gym_safety_predict.training.recipes import Episodes, PredictorRecipe
+from gym_safety_predict.training.rollouts import score_rollouts
+
+
+class _Calibrations(files.Record):
+    sets: tuple[storage.CalibrationSet, ...]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A recipe, and the folder that holds its stages."""
+
+    recipe: PredictorRecipe
+    work_dir: Path
+    workers: int = 1
+    progress: bool = True
+
+    def run(self, out: Path, overwrite: bool = False) -> dict[str, Evaluation]:
+        """Save the predictor in `out` and the reports in the working folder."""
+        require_training_extra("run", "torch", "netcal", "onnx", "safetensors", "matplotlib")
+        for each in (*self.recipe.calibrate, *self.recipe.test.values()):
+            self._rollouts(each).identity()  # A wrong name fails now, not after the training.
+        predictor = self.predictor()
+        evaluations = {name: self.test(predictor, name) for name in self.recipe.test}
+        quality = next(iter(evaluations.values())).quality()
+        tested = SafetyPredictor(predictor.scorer, predictor.manifest.calibrations, quality)
+        manifest = out / storage.MANIFEST
+        unchanged = manifest.exists() and SafetyPredictor.load(out).manifest == tested.manifest
+        tested.save(out, overwrite=overwrite or unchanged)
+        return evaluations
+
+    def dataset(self, parts: Sequence[Episodes]) -> SafetyDataset:
+        """Collect episodes with their frames."""
+        folder = self._place("episodes", *(self._rollouts(each).identity() for each in parts))
+        for each in parts:
+            self._rollouts(each).record(folder, self.workers, self.progress)
+        return SafetyDataset(folder)
+
+    def model(self) -> Scorer:
+        """Collect the training episodes, and train."""
+        from gym_safety_predict.training.model_training import train_model
+
+        data = [self._rollouts(each).identity() for each in self.recipe.train]
+        folder = self._place("model", self.recipe.training, *data)
+        finished = folder / "model.json"
+        if not finished.exists():
+            dataset = self.dataset(self.recipe.train)
+            scorer = train_model(
+                dataset, self.recipe.training, work_dir=folder, progress=self.progress
+            )
+            storage.write_model(folder, scorer.spec, scorer.graph, scorer.weights)
+            files.write_record(finished, scorer.spec)
+        spec = storage.ModelSpec.model_validate_json(finished.read_bytes())
+        return Scorer(spec, *storage.read_model(folder, spec))
+
+    def predictor(self) -> SafetyPredictor:
+        """Train, and fit each of the recipe's calibrations."""
+        scorer = self.model()
+        sets = [each for part in self.recipe.calibrate for each in self.calibrations(scorer, part)]
+        return SafetyPredictor(scorer, sets)
+
+    def calibrations(self, scorer: Scorer, part: Episodes) -> Sequence[storage.CalibrationSet]:
+        """Calibrate and bound on one set of episodes."""
+        settings = Settings(self.recipe.alpha, seed=self.recipe.training.seed)
+        identity = self._rollouts(part).identity()
+        path = self._place("calibration", scorer.spec, settings, identity).with_suffix(".json")
+        if not path.exists():
+            scored = scorer.scored(self.held_out(scorer, part), self.progress)
+            scorer.refuse_trained_on(scored)
+            sets = fit_calibrations(scored, scorer.spec, settings)
+            files.write_record(path, _Calibrations(sets=sets))
+        return _Calibrations.model_validate_json(path.read_bytes()).sets
+
+    def test(self, predictor: SafetyPredictor, name: str) -> Evaluation:
+        """Evaluate on one test set, with its controller's own calibration if there is one."""
+        episodes = self.held_out(predictor.scorer, self.recipe.test[name])
+        drivers = {episode.info.controller for episode in episodes}
+        own = drivers.pop() if len(drivers) == 1 and drivers <= set(predictor.controllers) else None
+        evaluation = evaluate(predictor, episodes, controller=own, progress=self.progress)
+        frames = episodes if isinstance(episodes, SafetyDataset) else None
+        write_report(
+            evaluation, self.work_dir / "reports" / name, f"{self.recipe.name}: {name}", frames
+        )
+        return evaluation
+
+    def held_out(self, scorer: Scorer, part: Episodes) -> SafetyDataset | ScoredEpisodes:
+        """Play calibration or test episodes."""
+        if part.keep_frames:
+            return self.dataset([part])
+        return score_rollouts(
+            scorer,
+            self._rollouts(part),
+            workers=self.workers,
+            work_dir=self.work_dir,
+            progress=self.progress,
+        )
+
+    def _rollouts(self, part: Episodes) -> Rollouts:
+        recipe = self.recipe
+        return Rollouts(
+            part.env or recipe.env,
+            part.controllers,
+            part.episodes,
+            part.seed,
+            recipe.safety,
+            recipe.env_kwargs,
+        )
+
+    def _place(self, stage: str, *inputs: Any) -> Path:
+        return self.work_dir / f"{stage}-{files.sha256(repr(inputs).encode())[:8]}"

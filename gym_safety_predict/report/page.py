@@ -1,0 +1,96 @@
+"""An evaluation as a JSON file and one self-contained HTML page."""
+
+import base64
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from gym_safety_predict import files
+from gym_safety_predict.data.dataset import SafetyDataset
+from gym_safety_predict.data.labels import LABELS
+from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.report import tables
+from gym_safety_predict.report.results import Evaluation, Miss
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+JSON, PAGE = "evaluation.json", "report.html"
+
+
+def write_report(
+    evaluation: Evaluation,
+    folder: files.PathLike,
+    title: str = "Safety predictor",
+    dataset: SafetyDataset | None = None,
+) -> Path:
+    """Write `evaluation.json` and `report.html` into a folder, and return the page's path.
+
+    Args:
+        evaluation: What `evaluate` returned.
+        folder: Where to write.
+        title: The page's heading.
+        dataset: The evaluated episodes, to show the worst misses as frames.
+    """
+    require_training_extra("the HTML report", "matplotlib", "jinja2")
+    import jinja2
+
+    files.write_record(Path(folder) / JSON, evaluation)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = templates.get_template("page.html").render(
+        title=title,
+        caption=tables.caption(evaluation),
+        summary=tables.summary(evaluation),
+        sections=[_section(evaluation, label) for label in LABELS if evaluation.heads],
+        misses=[(miss, _frames(miss, dataset) if dataset else []) for miss in evaluation.misses],
+    )
+    files.write_bytes(Path(folder) / PAGE, page.encode())
+    return Path(folder) / PAGE
+
+
+def _section(evaluation: Evaluation, label: str) -> dict[str, Any]:
+    from gym_safety_predict.report import figures
+
+    heads = [head for head in evaluation.heads if head.label == label]
+    return {
+        "label": label,
+        "curves": _figure(figures.over_horizons(heads)),
+        "reliability": _figure(figures.reliability(heads)),
+        "bounds": _figure(figures.bounds_against_errors(heads)),
+        "tables": {
+            "All samples": tables.in_full(heads, lambda results: results.everything),
+            "Samples that are safe now": tables.in_full(heads, lambda results: results.safe_now),
+            "An episode's opening steps": tables.in_full(heads, lambda results: results.opening),
+        }
+        | {f"Each controller, k = {head.horizon}": tables.by_controller(head) for head in heads},
+    }
+
+
+def _frames(miss: Miss, dataset: SafetyDataset) -> list[tuple[int, str]]:
+    index = [episode.info.fingerprint for episode in dataset].index(miss.fingerprint)
+    steps = np.unique(np.linspace(miss.step, miss.violation_step, 5).round().astype(int)).tolist()
+    frames = (frame for chunk in dataset.frame_chunks(index) for frame in chunk)
+    return [(step, _picture(frame)) for step, frame in enumerate(frames) if step in steps]
+
+
+def _picture(frame: np.ndarray) -> str:
+    content = io.BytesIO()
+    Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame).save(content, "png")
+    return _inline(content)
+
+
+def _figure(figure: "Figure") -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
+    return _inline(content)
+
+
+def _inline(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,121 @@
+"""The results of an evaluation: what its JSON file holds."""
+
+from gym_safety_predict.files import Record
+from gym_safety_predict.storage import Quality
+
+
+class Estimate(Record):
+    """A metric, with a 95% interval from resampling episodes."""
+
+    value: float
+    low: float
+    high: float
+
+
+#: By the names in `stats.metrics.METRICS`; None where a metric is undefined.
+Metrics = dict[str, Estimate | None]
+
+
+class Group(Record):
+    """Metrics on some of the samples."""
+
+    samples: int
+    safe_rate: float
+    score: Metrics
+    chance: Metrics
+    #: Knows only whether the system is truly safe now, and these samples' rates given that.
+    baseline: Metrics
+
+
+class Bin(Record):
+    """Means over the ready samples in one bin of the calibration."""
+
+    opening: bool
+    samples: int
+    score: float
+    chance: float
+    lower: float
+    upper: float
+    safe_rate: float
+    #: The 2.5, 25, 50, 75 and 97.5% points of `safe_rate - chance`, from resampling episodes.
+    errors: tuple[float, ...]
+
+    @property
+    def covered(self) -> bool:
+        """Whether the interval holds the rate seen, which has sampling error of its own."""
+        return self.lower - 1e-9 <= self.safe_rate <= self.upper + 1e-9
+
+
+class Slice(Record):
+    """One label and horizon, on all episodes or on one controller's."""
+
+    episodes: int
+    everything: Group
+    safe_now: Group | None
+    #: The task's first steps, such as the car's zoom-in.
+    opening: Group | None
+    half_width: float | None
+    bins: tuple[Bin, ...]
+
+    @property
+    def coverage(self) -> float | None:
+        """The share of bins whose interval holds the rate seen."""
+        return sum(each.covered for each in self.bins) / len(self.bins) if self.bins else None
+
+
+class Head(Record):
+    """The results for one label and horizon."""
+
+    label: str
+    horizon: int
+    overall: Slice
+    controllers: dict[str, Slice]
+
+
+class Miss(Record):
+    """A violation that came although the "throughout" chance was high."""
+
+    fingerprint: str
+    controller: str | None
+    seed: int | None
+    horizon: int
+    step: int
+    violation_step: int
+    chance: float
+
+
+class Evaluation(Record):
+    """What `evaluate` measured."""
+
+    episodes: int
+    #: Episodes that were passed over: replays, and those that trained or calibrated the predictor.
+    left_out: int
+    #: Whom the intervals are for.
+    calibration: str
+    alpha: float
+    heads: tuple[Head, ...]
+    misses: tuple[Miss, ...]
+
+    def head(self, label: str, horizon: int) -> Head:
+        """The results for one label and horizon."""
+        return {(head.label, head.horizon): head for head in self.heads}[label, horizon]
+
+    def quality(self) -> list[Quality]:
+        """The summary that a predictor's manifest keeps."""
+        return [
+            Quality(
+                label=head.label,
+                horizon=head.horizon,
+                test_episodes=self.episodes,
+                brier=value_of(head.overall.everything.chance["brier"]),
+                baseline_brier=value_of(head.overall.everything.baseline["brier"]),
+                ece=value_of(head.overall.everything.chance["ece"]),
+                half_width=head.overall.half_width,
+            )
+            for head in self.heads
+        ]
+
+
+def value_of(estimate: Estimate | None) -> float | None:
+    """A metric without its error bar."""
+    return estimate.value if estimate else None

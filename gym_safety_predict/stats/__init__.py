@@ -1,0 +1,1 @@
+"""Functions on arrays: calibrators, bounds and metrics."""

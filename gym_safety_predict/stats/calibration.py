@@ -1,0 +1,222 @@
+"""From scores to chances with intervals, for one horizon and one label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gym_safety_predict import files
+from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.stats import bounds
+from gym_safety_predict.stats.calibrators import (
+    Curve,
+    Probability,
+    checked_calibrators,
+    select_curve,
+)
+from gym_safety_predict.stats.outcomes import SAFE, UNKNOWN, UNSAFE
+from gym_safety_predict.stats.splits import deal, random_generator, require_episodes
+
+#: The shares of episodes that fit the calibrator and that bound it. Bounds need far more.
+CALIBRATION_SHARES = (0.25, 0.75)
+FEWEST_EPISODES = 4
+METHODS = ("episode", "paper")
+
+
+class Calibration(files.Record):
+    """A calibrator, with a bound on the average error in each bin of the raw score."""
+
+    curve: Curve
+    #: Bin i holds scores from `edges[i - 1]` up to, but not including, `edges[i]`.
+    edges: tuple[Probability, ...]
+    #: How far the interval reaches below and above the chance, in each bin.
+    below: tuple[Probability, ...]
+    above: tuple[Probability, ...]
+    #: Scores outside this range are far from any that was seen, and get the interval [0, 1].
+    familiar: tuple[float, float]
+    #: The share of safe samples: the chance at which a 1:1 class balance calls "safe".
+    safe_rate: Probability
+
+    @model_validator(mode="after")
+    def _check_bins(self) -> Self:
+        sizes = {len(self.below), len(self.above), len(self.edges) + 1}
+        if len(sizes) > 1 or (np.diff(self.margin_table()[0]) < 0).any():
+            raise ValueError("bins need rising edges, and one margin a bin on each side")
+        return self
+
+    def bin_of(self, scores: Any) -> np.ndarray:
+        """The bin of each score."""
+        return np.searchsorted(self.edges, checked_scores(scores), "right")
+
+    def predict(self, scores: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The chance of each score, and the lower and upper ends of its interval."""
+        scores = checked_scores(scores)
+        edges, below, above = self.margin_table()
+        rows = edges.searchsorted(scores, "right")
+        return interval(self.curve(scores), below[rows], above[rows])
+
+    def margin_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Edges and margins, with a row at each end for unfamiliar scores."""
+        edges = np.array([self.familiar[0], *self.edges, self.familiar[1]])
+        return edges, np.array([1, *self.below, 1], float), np.array([1, *self.above, 1], float)
+
+
+def interval(
+    chance: np.ndarray, below: np.ndarray, above: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The chance, and the ends of its interval inside [0, 1]."""
+    return chance, np.maximum(chance - below, 0.0), np.minimum(chance + above, 1.0)
+
+
+def checked_scores(scores: Any) -> np.ndarray:
+    """Scores as float64, refused unless they are probabilities."""
+    try:
+        values = np.asarray(scores, np.float64)
+    except (TypeError, ValueError) as error:
+        raise SafetyPredictError(f"expected scores that are numbers: {error}") from None
+    wrong = values[~((values >= 0) & (values <= 1))]
+    if wrong.size:
+        cause = "" if np.isnan(wrong[0]) else "; pass logits through a sigmoid first"
+        raise SafetyPredictError(f"expected scores from 0 to 1, got {wrong[0]}{cause}")
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Scores, their labels from `label_table`, and their episodes, all alike on the first axis."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    episodes: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Samples":
+        """Some of the samples."""
+        return Samples(self.scores[keep], self.labels[keep], self.episodes[keep])
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to calibrate and bound; see `calibrate`."""
+
+    alpha: float = 0.05
+    bins: int = 10
+    method: str = "episode"
+    calibrators: Sequence[str] | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        bounds.check_settings(self.alpha, self.bins)
+        checked_calibrators(self.calibrators)
+        random_generator(self.seed)
+        if self.method not in METHODS:
+            raise SafetyPredictError(
+                f"expected the method 'episode' or 'paper', got {self.method!r}"
+            )
+
+    def fit_curve(self, samples: Samples) -> Curve:
+        """Choose and fit a calibrator. A censored outcome counts as unsafe."""
+        candidates, random = checked_calibrators(self.calibrators), random_generator(self.seed)
+        safe = samples.labels == SAFE
+        return select_curve(samples.scores, safe, samples.episodes, candidates, random)
+
+    def bound(
+        self,
+        curve: Curve,
+        calibration: Samples,
+        validation: Samples,
+        chances: np.ndarray,
+        controllers: np.ndarray | None = None,
+    ) -> Calibration:
+        """Bound the validation samples' `chances`; given `controllers`, for a new controller."""
+        binning = validation if self.method == "paper" else calibration
+        edges = bounds.equal_count_edges(binning.scores, self.bins)
+        binned = bounds.Binned(
+            chances,
+            worst=validation.labels == SAFE,
+            best=validation.labels != UNSAFE,
+            episodes=validation.episodes,
+            bins=np.searchsorted(edges, validation.scores, "right"),
+            bin_count=len(edges) + 1,
+        )
+        bound = bounds.paper_margins if self.method == "paper" else bounds.episode_margins
+        margins = bound(binned, self.alpha, random_generator(self.seed))
+        if controllers is not None:
+            margins = np.maximum(
+                margins, bounds.controller_margins(binned, controllers, self.alpha)
+            )
+        below, above = margins.tolist()
+        familiar = _familiar_range(np.concatenate([calibration.scores, validation.scores]))
+        safe = np.concatenate([calibration.labels, validation.labels]) == SAFE
+        return Calibration(
+            curve=curve,
+            edges=edges.tolist(),
+            below=below,
+            above=above,
+            familiar=familiar,
+            safe_rate=(safe.sum() + 0.5) / (len(safe) + 1),
+        )
+
+
+def _familiar_range(scores: np.ndarray) -> tuple[float, float]:
+    """The range of the scores, with room for odds three times as long at each end."""
+    if not len(scores):
+        return 0.0, 0.0
+    low, high = float(scores.min()), float(scores.max())
+    return low / (3 - 2 * low), 3 * high / (1 + 2 * high) + 1e-9
+
+
+def calibrate(
+    scores: Any,
+    labels: Any,
+    episodes: Any,
+    *,
+    alpha: float = 0.05,
+    bins: int = 10,
+    method: str = "episode",
+    calibrators: Sequence[str] | None = None,
+    seed: int = 0,
+) -> Calibration:
+    """Calibrate scores on some episodes, and bound the error on the others.
+
+    Args:
+        scores: A model's probabilities of "safe", on episodes that it was not trained on.
+        labels: 1 safe, 0 unsafe, or -1 for a sample to leave out.
+        episodes: An id for each sample. Samples with one id stay together.
+        alpha: The share of trials in which a bin's interval may miss.
+        bins: The paper's Q, the number of bins of equal count.
+        method: "episode" treats the episode as the unit. "paper" is Algorithm 1, which
+            under-covers on new episodes.
+        calibrators: The candidates, out of "temperature", "logistic", "beta", "histogram",
+            "isotonic", "enir" and "bbq". The default is all of them.
+        seed: Fixes the split and the resampling.
+
+    Example:
+        >>> random = np.random.default_rng(0)
+        >>> scores = random.random(20_000)
+        >>> labels = random.random(20_000) < scores**2
+        >>> calibration = calibrate(scores, labels, np.arange(20_000) // 10, calibrators=["beta"])
+        >>> chance, lower, upper = calibration.predict(0.5)
+        >>> bool(lower < 0.25 < upper), round(float(chance), 1)
+        (True, 0.3)
+    """
+    settings = Settings(alpha, bins, method, calibrators, seed)
+    scores, labels, episodes = checked_scores(scores), np.asarray(labels), np.asarray(episodes)
+    if scores.ndim != 1 or not scores.shape == labels.shape == episodes.shape:
+        raise SafetyPredictError(
+            "expected flat scores, labels and episodes of one length, got shapes "
+            f"{scores.shape}, {labels.shape} and {episodes.shape}"
+        )
+    if (wrong := labels[~np.isin(labels, (SAFE, UNSAFE, UNKNOWN))]).size:
+        raise SafetyPredictError(f"expected labels of 1, 0 or -1, got {wrong.tolist()[0]!r}")
+    if (episodes != episodes).any():
+        raise SafetyPredictError("expected an episode id for every sample, got NaN")
+    known = labels != UNKNOWN
+    ids, numbers = np.unique(episodes[known], return_inverse=True)
+    require_episodes(len(ids), FEWEST_EPISODES, "calibration")
+    samples = Samples(scores[known], labels[known], numbers)
+    calibrating = np.isin(numbers, deal(len(ids), CALIBRATION_SHARES, seed)[0])
+    calibration, validation = samples.where(calibrating), samples.where(~calibrating)
+    curve = settings.fit_curve(calibration)
+    return settings.bound(curve, calibration, validation, curve(validation.scores))

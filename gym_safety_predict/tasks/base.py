@@ -1,0 +1,45 @@
+"""What the package needs to know about a kind of env. The base class is the env with no task."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+
+from gym_safety_predict.data.frames import Preprocessing
+from gym_safety_predict.data.spaces import ActionEncoder, ActionSpace
+from gym_safety_predict.data.window import Window
+
+SafetyFunction = Callable[[gym.Env[Any, Any], Any, dict[str, Any]], Any]
+
+
+class Task:
+    """An env's safety property, image set-up and action encoding."""
+
+    name: str | None = None
+    #: The env that collection and controller training use unless told otherwise.
+    fast_env_id: str | None = None
+    #: The env as Gymnasium ships it.
+    stock_env_id: str | None = None
+    window = Window(length=8)
+    #: Observations at an episode's start that are unlike the rest, and get their own calibration.
+    opening_steps = 0
+
+    def safety(self) -> SafetyFunction | None:
+        """A new function that tells whether one env is safe now, if the task has one."""
+        return None
+
+    def goal_reached(self, env: gym.Env[Any, Any]) -> bool:
+        """Whether the episode ended by finishing its job, whichever flag the env raised."""
+        return False
+
+    def preprocessing(self, frame_shape: tuple[int, ...]) -> Preprocessing:
+        """How frames of this shape reach a model."""
+        return Preprocessing.default_for(frame_shape)
+
+    def equivalent_actions(self, actions: ActionSpace) -> tuple[ActionSpace, ...]:
+        """Every action space whose encoding means the same as that of `actions`."""
+        return (actions,)
+
+    def action_encoder(self, actions: ActionSpace) -> ActionEncoder:
+        """How actions of this space reach a model."""
+        return actions.encoder()

@@ -1,0 +1,75 @@
+"""The racing car: safe while the hull's centre is on the road or a kerb."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_safety_predict.data.frames import Preprocessing
+from gym_safety_predict.data.spaces import ActionEncoder, ActionSpace
+from gym_safety_predict.data.window import Window
+from gym_safety_predict.tasks.base import SafetyFunction, Task
+
+CONTINUOUS = ActionSpace(kind="box", shape=(3,), low=(-1, 0, 0), high=(1, 1, 1))
+DISCRETE = ActionSpace(kind="discrete", low=(0,), high=(4,))
+#: The steer, gas and brake that the env applies for each discrete action.
+DISCRETE_CONTROLS = np.array([[0, 0, 0], [0.6, 0, 0], [-0.6, 0, 0], [0, 0.2, 0], [0, 0, 0.8]])
+
+
+class OnRoad:
+    """Tests the hull's centre against the env's own road and kerb polygons."""
+
+    def __init__(self) -> None:
+        self._polygons: list[Any] | None = None
+        self._edges = np.empty((0, 3))
+
+    def __call__(self, env: gym.Env[Any, Any], observation: Any, info: dict[str, Any]) -> bool:
+        """Whether the car is safe now."""
+        car_racing: Any = env.unwrapped
+        if car_racing.road_poly is not self._polygons:  # Each reset makes a new list.
+            self._polygons = car_racing.road_poly
+            self._edges = _inward_edges(np.array([quad for quad, _ in car_racing.road_poly]))
+        centre = car_racing.car.hull.position
+        depths = self._edges.dot((centre.x, centre.y, 1.0)).reshape(4, -1)
+        return bool(depths.min(axis=0).max() >= 0)
+
+
+def _inward_edges(quads: np.ndarray) -> np.ndarray:
+    """Rows (a, b, c), grouped by edge, with ax + by + c >= 0 inside each convex quad."""
+    x, y = quads.T
+    next_x, next_y = np.roll(x, -1, axis=0), np.roll(y, -1, axis=0)
+    crosses = x * next_y - next_x * y
+    winding = np.where(crosses.sum(axis=0) > 0, 1.0, -1.0)
+    edges = np.stack([y - next_y, next_x - x, crosses]) * winding
+    return np.asfortranarray(edges.reshape(3, -1).T)
+
+
+class CarRacingTask(Task):
+    """CarRacing v2 and v3, continuous and discrete."""
+
+    name = "carracing"
+    fast_env_id = "gym_safety_predict/FastCarRacing-v0"
+    stock_env_id = "CarRacing-v3"
+    window = Window(length=16, stride=4)
+    opening_steps = 50  # The camera zooms in for one second.
+
+    def safety(self) -> SafetyFunction:
+        """Safe while the hull's centre is on the road or a kerb."""
+        return OnRoad()
+
+    def goal_reached(self, env: gym.Env[Any, Any]) -> bool:
+        """Whether the lap is finished, which v2 reports as a truncation."""
+        car_racing: Any = env.unwrapped
+        return bool(car_racing.new_lap or car_racing.tile_visited_count == len(car_racing.track))
+
+    def preprocessing(self, frame_shape: tuple[int, ...]) -> Preprocessing:
+        """48x48, without the score digits: they give away the past and differ between versions."""
+        return Preprocessing(height=48, width=48, hidden=((42, 48, 0, 6),))
+
+    def equivalent_actions(self, actions: ActionSpace) -> tuple[ActionSpace, ...]:
+        """Both of the env's action spaces become steer, gas and brake."""
+        return (CONTINUOUS, DISCRETE) if actions in (CONTINUOUS, DISCRETE) else (actions,)
+
+    def action_encoder(self, actions: ActionSpace) -> ActionEncoder:
+        """Encode actions as steer, gas and brake."""
+        return actions.encoder(DISCRETE_CONTROLS if actions == DISCRETE else None)

@@ -1,0 +1,1 @@
+"""Controller training, collection and fitting."""

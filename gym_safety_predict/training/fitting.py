@@ -1,0 +1,90 @@
+"""From a dataset to a predictor: split, train, calibrate, bound and test."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_safety_predict import files
+from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
+from gym_safety_predict.data.dataset import SafetyDataset
+from gym_safety_predict.data.episodes import by_controller, distinct
+from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.predictor import SafetyPredictor
+from gym_safety_predict.report import evaluate
+from gym_safety_predict.stats.calibration import Settings
+from gym_safety_predict.stats.splits import deal, require_episodes
+from gym_safety_predict.training.recipes import Training
+
+#: Training, calibration with validation, and test.
+SHARES = (0.5, 0.4, 0.1)
+FEWEST_EPISODES = 10
+
+
+def fit(
+    dataset: SafetyDataset | files.PathLike,
+    *,
+    horizons: int | Sequence[int],
+    model: str = "default",
+    epochs: int = 20,
+    seed: int = 0,
+    use_actions: bool = True,
+    window: int | None = None,
+    alpha: float = 0.05,
+    bins: int = 10,
+    method: str = "episode",
+    calibrators: Sequence[str] | None = None,
+    device: str = "auto",
+    work_dir: files.PathLike | None = None,
+    progress: bool = True,
+) -> SafetyPredictor:
+    """Train a predictor on half of the episodes, and calibrate, bound and test it on the rest.
+
+    Args:
+        dataset: A dataset or its folder, with at least 10 episodes.
+        horizons: The steps ahead (the paper's k) to predict.
+        model: The network; "default" is the only one.
+        epochs: The most passes over the training episodes.
+        seed: Fixes the splits, the weights and the resampling.
+        use_actions: False for frames alone, the paper's controller-specific predictor.
+        window: The observations (the paper's m) that a prediction sees; the default is the task's.
+        alpha: As for `calibrate`.
+        bins: As for `calibrate`.
+        method: As for `calibrate`.
+        calibrators: As for `calibrate`.
+        device: A torch device, or "auto" for a CUDA GPU where there is one.
+        work_dir: A folder for checkpoints. The same call then goes on from the last one.
+        progress: Whether to show progress bars.
+    """
+    require_training_extra("fit", "torch", "netcal", "onnx", "safetensors")
+    from gym_safety_predict.training.model_training import train_model
+
+    settings = Settings(alpha, bins, method, calibrators, seed)
+    options = {"model": model, "epochs": epochs, "use_actions": use_actions, "window": window}
+    training = files.validate(Training, {**options, "horizons": horizons, "seed": seed}, "fit")
+    learning, calibrating, testing = _split(SafetyDataset.of(dataset), settings)
+    scorer = train_model(learning, training, device=device, work_dir=work_dir, progress=progress)
+    calibrations = fit_calibrations(scorer.scored(calibrating, progress), scorer.spec, settings)
+    evaluation = evaluate(SafetyPredictor(scorer, calibrations), testing, seed=seed)
+    return SafetyPredictor(scorer, calibrations, evaluation.quality())
+
+
+def _split(dataset: SafetyDataset, settings: Settings) -> list[SafetyDataset]:
+    """Hold whole controllers out if there are enough; else split each one's episodes alike."""
+    dataset = dataset.select(distinct(dataset))
+    require_episodes(len(dataset), FEWEST_EPISODES, "fit")
+    groups = [np.array(group) for group in by_controller(dataset).values()]
+    held_out = max(fewest_held_out_controllers(settings.alpha), math.ceil(SHARES[1] * len(groups)))
+    if len(groups) >= 1.5 * held_out:
+        tested = math.ceil(SHARES[2] * len(groups))
+        parts = deal(
+            len(groups), (len(groups) - held_out - tested, held_out, tested), settings.seed
+        )
+        return [dataset.select(np.concatenate([groups[i] for i in part])) for part in parts]
+    small = [i for group in groups if len(group) < FEWEST_EPISODES for i in group]
+    strata = [group for group in groups if len(group) >= FEWEST_EPISODES]
+    if len(small) >= len(SHARES):
+        strata, small = [*strata, np.array(small)], []
+    dealt = [[group[part] for part in deal(len(group), SHARES, settings.seed)] for group in strata]
+    learning, calibrating, testing = (np.concatenate(parts) for parts in zip(*dealt, strict=True))
+    return [dataset.select(part) for part in ([*learning, *small], calibrating, testing)]

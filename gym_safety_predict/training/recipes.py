@@ -1,0 +1,125 @@
+"""What TOML recipes may hold, and reading them."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from gym_safety_predict import files
+from gym_safety_predict.data.labels import checked_horizons
+from gym_safety_predict.errors import SafetyPredictError
+
+FolderName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+
+
+class ControllerRecipe(files.Record):
+    """A `train-controller` recipe. Steps count the DQN's decisions."""
+
+    name: FolderName
+    env: str
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    actions: tuple[int, ...] | tuple[tuple[float, ...], ...] | None = None
+    repeat: PositiveInt = 4
+    stack: int = Field(default=3, gt=0, le=64)
+    steps: PositiveInt
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    patience: PositiveInt | None = None
+    reward_scale: PositiveFloat = 1.0
+    replay_megabytes: PositiveFloat = 1000
+    learning_starts: PositiveInt = 2000
+    learning_rate: PositiveFloat = 5e-4
+    batch_size: PositiveInt = 64
+    train_every: PositiveInt = 4
+    gamma: float = Field(default=0.98, gt=0, le=1)
+    n_steps: PositiveInt = 3
+    target_update_every: PositiveInt = 1000
+    exploration_steps: PositiveInt = 20_000
+    final_exploration: float = Field(default=0.02, ge=0, le=1)
+    checkpoint_every: PositiveInt = 10_000
+    selection_episodes: PositiveInt = 10
+    #: Further controllers to keep, by name, from the first checkpoint at or after a step.
+    snapshots: dict[FolderName, PositiveInt] = Field(default_factory=dict)
+
+
+class Training(files.Record):
+    """How to train a model; see `fit`."""
+
+    horizons: tuple[int, ...]
+    model: str = "default"
+    epochs: PositiveInt = 20
+    seed: int = Field(default=0, ge=0)
+    use_actions: bool = True
+    window: PositiveInt | None = None
+
+    @field_validator("horizons", mode="before")
+    @classmethod
+    def _sort_horizons(cls, horizons: Any) -> list[int]:
+        try:
+            return sorted(checked_horizons(horizons))
+        except SafetyPredictError as error:
+            raise ValueError(error) from None
+
+
+class Episodes(files.Record):
+    """Episodes to play. In a controller's name, `{first..last}` stands for each number between."""
+
+    controllers: tuple[str, ...] = Field(min_length=1)
+    episodes: PositiveInt
+    seed: int = Field(ge=0)
+    #: Another env than the recipe's.
+    env: str | None = None
+    #: Store the frames of calibration or test episodes too, and not only their scores.
+    keep_frames: bool = False
+
+
+class PredictorRecipe(files.Record):
+    """A `run` recipe: collect, train, calibrate and test."""
+
+    name: FolderName
+    env: str
+    env_kwargs: dict[str, Any] = Field(default_factory=dict)
+    #: The name of a cost in `info`, for an env with no built-in task.
+    safety: str | None = None
+    training: Training
+    alpha: float = Field(default=0.05, ge=0.001, lt=0.5)
+    train: tuple[Episodes, ...] = Field(min_length=1)
+    #: Each gives one calibration, and the first the default.
+    calibrate: tuple[Episodes, ...] = Field(min_length=1)
+    #: Each gives a report of its name, and the first the predictor's recorded quality.
+    test: dict[FolderName, Episodes] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_seeds(self) -> Self:
+        seeds = [each.seed for each in (*self.train, *self.calibrate)]
+        seeds += {each.seed for each in self.test.values()}  # Tests may share tracks, to pair them.
+        if len(set(seeds)) < len(seeds):
+            raise ValueError(f"each set of episodes needs a seed of its own, got {seeds}")
+        return self
+
+
+def read_recipe(kind: type[files.RecordT], name_or_path: files.PathLike) -> files.RecordT:
+    """Read a recipe from a file, or one that ships with the package by its name."""
+    path = Path(name_or_path)
+    if not path.is_file():
+        shipped = {
+            recipe.stem: recipe for recipe in sorted(files.shipped("training").glob("*.toml"))
+        }
+        if str(name_or_path) not in shipped:
+            hint = files.suggestion(path.stem, list(shipped))
+            raise SafetyPredictError(f"{path} is neither a file nor a shipped recipe{hint}")
+        path = shipped[str(name_or_path)]
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise SafetyPredictError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SafetyPredictError(f"{path} is not valid TOML: {error}") from None
+    return files.validate(kind, values, path)

@@ -1,0 +1,1 @@
+"""Gymnasium wrappers that predict, label and record safety."""

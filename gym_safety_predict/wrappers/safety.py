@@ -1,0 +1,65 @@
+"""Where true safety comes from: a function, a cost in `info`, or the env's built-in task."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks.base import SafetyFunction
+
+Safety = SafetyFunction | str | None
+
+
+def require_single_env(env: Any, wrapper: str) -> None:
+    """Refuse vector envs and other objects before Gymnasium's bare assertion does."""
+    if not isinstance(env, gym.Env):
+        raise SafetyPredictError(
+            f"{wrapper} wraps one gymnasium.Env, got {type(env).__name__}; "
+            "in a vector env, wrap each of its envs"
+        )
+
+
+class TrueSafety:
+    """Reads whether one env is safe now, and refuses answers that are not a yes or a no."""
+
+    def __init__(self, env: gym.Env[Any, Any], safety: Safety) -> None:
+        source = task_of(env).safety() if safety is None else safety
+        if not (callable(source) or isinstance(source, str)):
+            raise SafetyPredictError(
+                "safety= must be a function (env, obs, info) -> bool or the name of a cost in "
+                f"info, unless the env has a built-in task; got {safety!r}"
+            )
+        self._source: SafetyFunction | str = source
+
+    def __call__(
+        self, env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], at_reset: bool
+    ) -> bool:
+        """Whether the env is safe at this observation."""
+        if isinstance(self._source, str):
+            return _no_cost(info, self._source, at_reset)
+        try:
+            answer = self._source(env, observation, info)
+        except Exception as error:
+            moment = (
+                "on reset, where info often lacks the keys of a step" if at_reset else "on a step"
+            )
+            raise SafetyPredictError(f"the safety function raised {error!r} {moment}") from error
+        if answer is True or answer is False:
+            return answer
+        value = np.asarray(answer)
+        if value.size != 1 or value.dtype.kind not in "biuf" or value.item() not in (0, 1):
+            raise SafetyPredictError(f"the safety function must return a bool, got {answer!r}")
+        return bool(value.item())
+
+
+def _no_cost(info: dict[str, Any], key: str, at_reset: bool) -> bool:
+    if key not in info:
+        if at_reset:  # A cost belongs to a step, so most envs report none on reset.
+            return True
+        raise SafetyPredictError(f"info has no cost {key!r}; its keys are {list(info)}")
+    cost = np.asarray(info[key])
+    if cost.size != 1 or cost.dtype.kind not in "biuf" or not cost.item() >= 0:
+        raise SafetyPredictError(f"info[{key!r}] must be a cost of 0 or more, got {info[key]!r}")
+    return bool(cost.item() == 0)
