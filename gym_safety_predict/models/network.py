@@ -56,6 +56,10 @@ class Network(torch.nn.Module):
         super().__init__()
         self.inputs = inputs
 
+    def optimizer(self) -> torch.optim.Optimizer:
+        """A new optimiser at its peak learning rate."""
+        raise NotImplementedError
+
     def encode(self, frames: torch.Tensor) -> torch.Tensor:
         """Map uint8 (n, height, width) to (n, features)."""
         raise NotImplementedError
@@ -74,15 +78,19 @@ class Network(torch.nn.Module):
 
     def batch_loss(self, batch: Batch) -> torch.Tensor:
         """The loss summed over a batch's predictions."""
+        outputs = self.batch_outputs(batch)
+        return self.loss(outputs, batch.safe.flatten(), batch.labels.flatten(0, 1))
+
+    def batch_outputs(self, batch: Batch) -> torch.Tensor:
+        """The outputs for every prediction of every run, in order."""
         window = self.inputs.window
         features = self.encode(batch.frames.flatten(0, 1)).unflatten(0, batch.frames.shape[:2])
         features = features * batch.present[..., None]
         newest = torch.arange(window.frames - 1, features.shape[1], device=features.device)
-        outputs = self.decide(
+        return self.decide(
             _recent(features, newest, window.frames, 1),
             _recent(batch.actions, (newest + 1) * window.stride - 1, window.length, 1),
         )
-        return self.loss(outputs, batch.safe.flatten(), batch.labels.flatten(0, 1))
 
     def forward(
         self, frames: torch.Tensor, actions: torch.Tensor, memory: torch.Tensor

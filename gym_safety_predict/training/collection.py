@@ -74,6 +74,7 @@ class Rollouts:
 
     def record(self, directory: files.PathLike, workers: int, progress: bool) -> None:
         """Add the episodes to a dataset."""
+        self.identity()  # A wrong name must fail before the folder is made.
         folder = open_for_recording(Path(directory).absolute(), self.describe_env())
         self.run(folder, Recording, workers, progress)
 

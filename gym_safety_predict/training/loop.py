@@ -25,21 +25,19 @@ class Schedule:
     steps: int
     runs: int
     predictions: int
-    learning_rate: float = 2e-3
-    weight_decay: float = 0.05
 
     @classmethod
     def for_epochs(cls, tape: Tape, epochs: int) -> "Schedule":
         """Smaller batches for less data, so that an epoch has about a hundred steps or more."""
-        size = min(max(tape.length // 100, 32), 384)
-        predictions = max(size // 16, 4)
+        size = min(max(tape.length // 100, 32), 640)
+        predictions = max(size // 32, 4)
         runs = size // predictions
         return cls(epochs * math.ceil(len(tape.run_starts(predictions)) / runs), runs, predictions)
 
     def rate_at(self, step: int) -> float:
-        """A short warm-up, then a straight fall to zero."""
+        """The share of the peak learning rate: a short warm-up, then a straight fall to zero."""
         warm_up = min(200, self.steps // 10 + 1)
-        return self.learning_rate * min((step + 1) / warm_up, 1 - step / self.steps)
+        return min((step + 1) / warm_up, 1 - step / self.steps)
 
 
 def pick_device(name: str) -> torch.device:
@@ -72,9 +70,7 @@ def train(
     """
     best, place = copy.deepcopy(network), pick_device(device)
     network.to(place)
-    optimizer = torch.optim.AdamW(
-        network.parameters(), betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=True
-    )
+    optimizer = network.optimizer()
     modules = {"network": network, "best": best}
     state = {"step": 0, "best_loss": math.inf, "stale_rounds": 0}
     state |= restore_checkpoint(checkpoint, modules, optimizer) if checkpoint else {}
@@ -100,8 +96,7 @@ def train(
         loss = network.batch_loss(tape.batch(chosen, schedule.predictions).to(place))
         optimizer.zero_grad()
         (loss / (schedule.runs * schedule.predictions)).backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimizer.param_groups[0]["lr"] = schedule.rate_at(step)
+        optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * schedule.rate_at(step)
         optimizer.step()
         if (step + 1) % round_steps == 0 or step + 1 == schedule.steps:
             held_out_loss = mean_loss(network, held_out, place)

@@ -42,10 +42,9 @@ class TrueSafety:
         try:
             answer = self._source(env, observation, info)
         except Exception as error:
-            moment = (
-                "on reset, where info often lacks the keys of a step" if at_reset else "on a step"
-            )
-            raise SafetyPredictError(f"the safety function raised {error!r} {moment}") from error
+            if at_reset and isinstance(error, KeyError):
+                return True  # It reads a step's key. A wrong key still fails on the first step.
+            raise SafetyPredictError(f"the safety function raised {error!r}") from error
         if answer is True or answer is False:
             return answer
         value = np.asarray(answer)
