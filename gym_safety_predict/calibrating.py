@@ -108,7 +108,7 @@ def _fit_set(
 
     def samples(chosen: np.ndarray, steps: slice) -> Samples:
         # An empty first piece gives the right shapes when nothing is chosen.
-        pieces = [(0, slice(0)), *((i, steps) for i in np.flatnonzero(chosen))]
+        pieces = [(0, slice(0)), *((i, steps) for i in map(int, np.flatnonzero(chosen)))]
         labels = [tables[i][part] for i, part in pieces]
         episodes = np.repeat([i for i, _ in pieces], [len(piece) for piece in labels])
         scores = np.concatenate([scored.scores[i][part] for i, part in pieces])
@@ -129,7 +129,7 @@ def _fit_set(
         opening_steps=opening_steps,
         opening=grid(0, opening_steps) if opening_steps else None,
         main=grid(opening_steps, None),
-        episodes=[episode.info.fingerprint for episode in scored.episodes],
+        episodes=tuple(episode.info.fingerprint for episode in scored),
     )
 
 

@@ -32,8 +32,8 @@ def run_demo(controller: str, seed: int, horizon: int, steps: int, out: Path) ->
     with env:
         observation, info = env.reset(seed=seed)
         for step in range(steps):
-            numbers = (float(info[f"safety_{key}"]) for key in ("chance", "lower", "upper"))
-            moments.append(Moment(observation, *numbers, safe=bool(info["safety_now"])))  # type: ignore[misc]
+            chance, lower, upper = (info[f"safety_{key}"] for key in ("chance", "lower", "upper"))
+            moments.append(Moment(observation, chance, lower, upper, bool(info["safety_now"])))
             _show(step, moments[-1])
             observation, _, terminated, truncated, info = env.step(driver(observation))
             if terminated or truncated:

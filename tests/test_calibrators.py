@@ -24,7 +24,8 @@ def test_knots_equal_netcal(name):
         netcal_model(name).fit(scores, labels).transform(scores).clip(0.5 / 1501, 1 - 0.5 / 1501)
     )
     curve = fit_curve(name, scores, labels, np.random.default_rng(0))
-    np.testing.assert_allclose(curve(scores), expected, atol=1e-3)
+    no_hole = expected > 0.001 if name == "enir" else slice(None)
+    np.testing.assert_allclose(curve(scores)[no_hole], expected[no_hole], atol=1e-3)
     assert len(curve.scores) < 400
 
 

@@ -8,7 +8,6 @@ from gym_safety_predict import collect, fit
 from gym_safety_predict.data.frames import Preprocessing
 from gym_safety_predict.data.window import Window
 from gym_safety_predict.models.default import DefaultNetwork
-from gym_safety_predict.scoring import actions_before
 from gym_safety_predict.training import loop
 from gym_safety_predict.training.model_training import as_scorer
 from gym_safety_predict.training.tape import Tape

@@ -9,5 +9,5 @@ class Controller(Protocol):
     def reset(self) -> None:
         """Forget the last episode."""
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, /) -> Any:
         """Choose the next action."""

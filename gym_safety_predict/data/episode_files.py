@@ -37,7 +37,7 @@ class EpisodeWriter:
     def finish(self, episode: Episode, **extra_arrays: np.ndarray) -> None:
         """Add the rest of the episode, and give the file its name."""
         with self._open_files:
-            self._frames.close()
+            self._frames.close()  # type: ignore[no-untyped-call]
             self._archive.writestr(zipfile.ZipInfo(_INFO), episode.info.model_dump_json())
             arrays = {name: getattr(episode, name) for name in _ARRAYS} | extra_arrays
             for name, array in arrays.items():

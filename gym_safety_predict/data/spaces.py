@@ -123,4 +123,4 @@ def checked_frame(frame: Any, shape: tuple[int, ...]) -> np.ndarray:
     frame = np.asarray(frame)
     if frame.shape != shape or frame.dtype != np.uint8:
         raise SafetyPredictError(f"expected a uint8 frame {shape}, got {frame.dtype} {frame.shape}")
-    return frame  # type: ignore[no-any-return]
+    return frame

@@ -46,7 +46,7 @@ class DefaultNetwork(Network):
             nn.Linear(128, 1 + 2 * inputs.horizons),
         )
         with torch.no_grad():  # Start where most steps are survived, or long horizons learn late.
-            self.head[-1].bias[: 1 + inputs.horizons] += 2.0  # type: ignore[index]
+            self.head[-1].get_parameter("bias")[: 1 + inputs.horizons] += 2.0
 
     def optimizer(self) -> torch.optim.Optimizer:
         """Muon, which in equal CPU time reaches a clearly lower held-out loss than AdamW."""

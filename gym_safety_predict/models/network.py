@@ -84,7 +84,7 @@ class Network(torch.nn.Module):
     def batch_outputs(self, batch: Batch) -> torch.Tensor:
         """The outputs for every prediction of every run, in order."""
         window = self.inputs.window
-        features = self.encode(batch.frames.flatten(0, 1)).unflatten(0, batch.frames.shape[:2])
+        features = self.encode(batch.frames.flatten(0, 1)).reshape(*batch.present.shape, -1)
         features = features * batch.present[..., None]
         newest = torch.arange(window.frames - 1, features.shape[1], device=features.device)
         return self.decide(

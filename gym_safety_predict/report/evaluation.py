@@ -125,7 +125,7 @@ class _Trial:
             opening = samples[: self.calibration.opening_steps]
             opening["opening"] = True
             opening["bin"] = self.calibration.opening[label][index].bin_of(opening["score"])
-        return samples[labels != UNKNOWN]  # type: ignore[no-any-return]
+        return samples[labels != UNKNOWN]
 
     def _slice(self, episodes: list[np.ndarray], threshold: float) -> Slice | None:
         samples = np.concatenate(episodes)

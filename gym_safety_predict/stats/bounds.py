@@ -62,7 +62,7 @@ def equal_count_edges(scores: np.ndarray, bins: int) -> np.ndarray:
     """The inner edges of the paper's adaptive bins (Definition 9). Ties merge bins."""
     ordered = np.sort(scores)
     edges = np.unique(ordered[np.arange(1, bins) * len(ordered) // bins] if len(ordered) else [])
-    return edges[edges > ordered[:1].max(initial=0.0)]  # type: ignore[no-any-return]
+    return edges[edges > ordered[:1].max(initial=0.0)]
 
 
 def conformal_quantile(values: np.ndarray, miss: float) -> np.ndarray:

@@ -47,7 +47,7 @@ class Curve(files.Record):
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """The chances of these scores."""
-        return np.interp(scores, self.scores, self.chances)  # type: ignore[no-any-return]
+        return np.interp(scores, self.scores, self.chances)
 
 
 def checked_calibrators(names: Sequence[str] | str | None) -> tuple[str, ...]:
@@ -127,7 +127,7 @@ def fit_curve(
         scores, labels = scores[chosen], labels[chosen]
     # netcal's scalers silently do nothing on float32.
     scores, labels = scores.astype(np.float64), labels.astype(np.int64)
-    # Reading the fit only where there was data avoids ENIR's holes and the histogram's empty bins.
+    # Reading the fit only where there was data avoids the midpoints that empty bins return.
     probes = np.unique(scores)
     if len(probes) < 2 or labels.min() == labels.max():
         return None
@@ -142,6 +142,9 @@ def fit_curve(
             return None
     if not np.isfinite(chances).all():
         return None
+    if name == "enir":  # It has holes between its groups, where it returns exactly 0.
+        whole = (chances > 0) | (np.cumsum(chances) == 0)
+        probes, chances = probes[whole], chances[whole]
     return _curve(name, probes, chances, max(_LEAST_CHANCE, 0.5 / (len(scores) + 1)))
 
 
@@ -164,7 +167,7 @@ def _quiet() -> Iterator[None]:
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
         torch.random.fork_rng(devices=[]),
-        torch.enable_grad(),  # type: ignore[no-untyped-call]
+        torch.enable_grad(),
     ):
         warnings.simplefilter("ignore")
         torch.default_generator.manual_seed(0)

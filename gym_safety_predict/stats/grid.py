@@ -1,6 +1,7 @@
 """Calibrations for both labels and every horizon of a model, kept in their logical order."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def fit_grid(
     return tuple(fitted[: len(heads) // 2]), tuple(fitted[len(heads) // 2 :])
 
 
-def _known(samples: Samples, head: tuple[int, ...]) -> tuple[Samples, np.ndarray]:
+def _known(samples: Samples, head: Any) -> tuple[Samples, np.ndarray]:
     labels = samples.labels[:, *head]
     known = labels != UNKNOWN
     return Samples(samples.scores[:, *head], labels, samples.episodes).where(known), known

@@ -19,7 +19,7 @@ def calibration_error(chances: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _width_bins(chances: np.ndarray) -> np.ndarray:
-    return np.minimum((chances * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)  # type: ignore[no-any-return]
+    return np.minimum((chances * CALIBRATION_BINS).astype(np.intp), CALIBRATION_BINS - 1)
 
 
 def episode_weights(episodes: int, resamples: int, random: np.random.Generator) -> np.ndarray:
@@ -43,7 +43,7 @@ def weighted_metrics(
 
     def sums(bins: np.ndarray | int, count: int, values: np.ndarray | None = None) -> np.ndarray:
         cells = np.bincount(episodes * count + bins, values, weights.shape[1] * count)
-        return weights @ cells.reshape(-1, count)  # type: ignore[no-any-return]
+        return weights @ cells.reshape(-1, count)
 
     residuals, classes = labels - chances, labels.astype(np.intp)
     bins = _width_bins(chances)

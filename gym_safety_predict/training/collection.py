@@ -1,5 +1,6 @@
 """Seeded, resumable rollouts on several workers."""
 
+import contextlib
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -63,7 +64,7 @@ class Rollouts:
 
     def describe_env(self) -> EnvSpec:
         """The env's frames and actions."""
-        with make_env(self.env, **self.env_kwargs) as env:
+        with contextlib.closing(make_env(self.env, **self.env_kwargs)) as env:
             TrueSafety(env, self.safety)
             return describe(env)
 

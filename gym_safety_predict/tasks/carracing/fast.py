@@ -39,7 +39,7 @@ class FastCarRacing(car_racing.CarRacing):
     draw_frames = True
 
     def _create_track(self) -> bool:
-        if not super()._create_track():
+        if not super()._create_track():  # type: ignore[no-untyped-call]
             return False
         ground, ground_kinds = _ground()
         track = np.array([corners for corners, _ in self.road_poly])
@@ -53,7 +53,8 @@ class FastCarRacing(car_racing.CarRacing):
         self._palette = np.array([self.bg_color, self.grass_color, self.road_color], np.float64)
         # The contact listener recolours tiles in place, so each tile's colour becomes a view.
         self._colours = np.zeros((len(self._quads), 3))
-        for tile, index in zip(self.road or (), np.flatnonzero(kinds == raster.ROAD), strict=True):
+        tiles: Any = self.road
+        for tile, index in zip(tiles, np.flatnonzero(kinds == raster.ROAD), strict=True):
             colour = self._colours[len(ground) + index]
             colour[:] = tile.color
             tile.color = colour
@@ -66,7 +67,7 @@ class FastCarRacing(car_racing.CarRacing):
         if not self.draw_frames:
             return self.state.copy()
         hull, wheels = self.car.hull, self.car.wheels
-        state = []
+        state: list[float] = []
         for wheel in wheels:
             position = wheel.position
             state += (position.x, position.y, wheel.angle, wheel.phase)
