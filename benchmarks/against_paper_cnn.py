@@ -64,8 +64,10 @@ def score(models: list[PaperCNN], dataset: SafetyDataset) -> Samples:
     encoder, scores, labels = dataset.env.actions.encoder(), [], []
     for index, episode in enumerate(dataset):
         frames = torch.from_numpy(PREPROCESSING.batch(dataset.frames(index)[::STRIDE]))
-        actions = torch.from_numpy(actions_before(episode.actions, encoder)[::STRIDE, None])
-        logits = [model.decide(model.encode(frames)[:, None], actions) for model in models]
+        actions = torch.from_numpy(actions_before(episode.actions, encoder)[::STRIDE])
+        logits = [
+            m.decide(torch.cat([m.encode(frames), m.standardised(actions)], 1)) for m in models
+        ]
         scores.append(torch.stack(logits, dim=1).softmax(2)[..., 1].numpy())
         labels.append(
             np.stack([labels_of(episode, k, "throughout") for k in HORIZONS], 1)[::STRIDE]

@@ -31,7 +31,7 @@ class PaperCNN(Network):
             nn.Flatten(),
             *(nn.Linear(2704, 1024), nn.ReLU(), nn.Linear(1024, self.features), nn.ReLU()),
         ).to(memory_format=torch.channels_last)
-        self.last = nn.Linear(self.features + len(inputs.mean_action), 2)
+        self.last = nn.Linear(self.features + self.action_size, 2)
 
     def optimizer(self) -> torch.optim.Optimizer:
         """Adam, as in the paper."""
@@ -42,9 +42,9 @@ class PaperCNN(Network):
         pixels = (frames.float() - self.inputs.mean_frame) / self.inputs.frame_deviation
         return self.encoder(pixels[:, None])
 
-    def decide(self, features: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+    def decide(self, windows: torch.Tensor) -> torch.Tensor:
         """The logits of unsafe and safe."""
-        return self.last(torch.cat([features[:, 0], actions[:, 0]], dim=1))
+        return self.last(windows)
 
     def loss(self, outputs: torch.Tensor, safe: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Cross-entropy."""

@@ -43,19 +43,19 @@ class Chances:
         self._main = GridLookup(calibration.main)
         self._opening = GridLookup(calibration.opening) if calibration.opening else self._main
 
-    def at_step(self, step: int, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Chance, lower and upper for scores (..., label, horizon) from this step."""
+    def at_step(self, step: int, scores: np.ndarray) -> np.ndarray:
+        """Chance, lower and upper, stacked, for scores (..., label, horizon) from this step."""
         lookup = self._opening if step < self._opening_steps else self._main
-        chance, lower, upper = lookup.predict(scores)
+        values = lookup.predict(scores)
         if step < self.first_ready_step:
-            lower[:], upper[:] = 0.0, 1.0
-        return chance, lower, upper
+            values[1], values[2] = 0.0, 1.0
+        return values
 
     def over_episode(self, scores: np.ndarray) -> Prediction:
         """The prediction for an episode's scores, (observation, label, horizon)."""
         starts = sorted({0, self.first_ready_step, self._opening_steps})
         stretches = map(self.at_step, starts, np.split(scores, starts[1:]))
-        chance, lower, upper = map(np.concatenate, zip(*stretches, strict=True))
+        chance, lower, upper = np.concatenate(list(stretches), axis=1)
         ready = np.arange(len(scores)) >= self.first_ready_step
         return Prediction(scores.astype(np.float64), chance, lower, upper, ready)
 

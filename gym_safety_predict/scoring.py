@@ -144,7 +144,7 @@ class LiveScorer:
     def take_action(self, action: Any) -> None:
         """Note the action, before the env or anyone else can overwrite it."""
         encoded = self._encoder(action)
-        if len(encoded) != 1 or not math.isfinite(encoded.sum()):
+        if len(encoded) != 1 or not math.isfinite(sum(encoded.tolist()[0])):
             raise SafetyPredictError(f"expected one finite action, got {action!r}")
         self._action[:] = encoded
 

@@ -11,21 +11,22 @@ from gym_safety_predict.models.network import SCORE_MARGIN, Inputs, Network
 class DefaultNetwork(Network):
     """A patch encoder, and a dense head over the window.
 
-    The head gives the chance of being safe now, the chance of surviving from each horizon to the
-    next, and the chance of being back by each horizon after a violation. Their products are the two
-    labels' scores, so "throughout" never rises with the horizon nor passes "at".
+    The head gives the risk of being unsafe now, of a first violation between each horizon and the
+    next, and of not being back by each horizon after one. Their products are the two labels'
+    scores, so "throughout" never rises with the horizon nor passes "at".
     """
 
     features = 96
     mean_frame: torch.Tensor
-    mean_action: torch.Tensor
-    action_scale: torch.Tensor
+    factors: torch.Tensor
+    terms: torch.Tensor
+    floor: torch.Tensor
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
         self.register_buffer("mean_frame", inputs.mean_frame.clone())
-        self.register_buffer("mean_action", inputs.mean_action.clone())
-        self.register_buffer("action_scale", float(inputs.uses_actions) / inputs.action_deviation)
+        for name, constant in _products(inputs.horizons).items():
+            self.register_buffer(name, constant, persistent=False)
         height, width = inputs.mean_frame.shape
         self.encoder = nn.Sequential(
             nn.Conv2d(1, 16, 4, stride=4, padding=((-height % 4 + 1) // 2, (-width % 4 + 1) // 2)),
@@ -37,7 +38,7 @@ class DefaultNetwork(Network):
         flat = self.encoder(torch.zeros(1, 1, height, width)).shape[1]
         self.encoder.extend([nn.Linear(flat, self.features), nn.ReLU()])
         self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        seen = inputs.window.frames * self.features + inputs.window.length * len(self.mean_action)
+        seen = inputs.window.frames * self.features + inputs.window.length * self.action_size
         self.head = nn.Sequential(
             nn.Linear(seen, 192),
             nn.ReLU(inplace=True),
@@ -46,7 +47,7 @@ class DefaultNetwork(Network):
             nn.Linear(128, 1 + 2 * inputs.horizons),
         )
         with torch.no_grad():  # Start where most steps are survived, or long horizons learn late.
-            self.head[-1].get_parameter("bias")[: 1 + inputs.horizons] += 2.0
+            self.head[-1].get_parameter("bias")[: 1 + inputs.horizons] -= 2.0
 
     def optimizer(self) -> torch.optim.Optimizer:
         """Muon, which in equal CPU time reaches a clearly lower held-out loss than AdamW."""
@@ -58,25 +59,37 @@ class DefaultNetwork(Network):
         features: torch.Tensor = self.encoder(pixels[:, None])
         return features
 
-    def decide(self, features: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
-        """Logits of safe now, of surviving to each horizon, and of being back by each."""
-        actions = (actions - self.mean_action) * self.action_scale
-        outputs: torch.Tensor = self.head(torch.cat([features.flatten(1), actions.flatten(1)], 1))
-        return outputs
+    def decide(self, windows: torch.Tensor) -> torch.Tensor:
+        """The logits of the risks."""
+        return self.head(windows)
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
         """Multiply the head's chances out to "at" and "throughout"."""
-        chances, count = outputs.sigmoid(), 1 + self.inputs.horizons
-        throughout = chances[:, :count].clamp(min=1e-30).log().cumsum(dim=1)[:, 1:].exp()
-        return torch.stack([throughout + (1 - throughout) * chances[:, count:], throughout], dim=1)
+        products = (functional.softplus(outputs) @ self.factors).exp()
+        return torch.addmm(self.floor, products, self.terms)
 
     def loss(self, outputs: torch.Tensor, safe: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Cross-entropy at natural class rates. Safe now is learnt too: it shapes the encoder."""
-        scores = self.scores(outputs) * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
         ahead = functional.binary_cross_entropy(
-            scores, labels.clamp(min=0), labels >= 0, reduction="sum"
+            self.scores(outputs).view_as(labels), labels.clamp(min=0), labels >= 0, reduction="sum"
         )
         now = functional.binary_cross_entropy_with_logits(
-            outputs[:, 0], safe.clamp(min=0), safe >= 0, reduction="sum"
+            -outputs[:, 0], safe.clamp(min=0), safe >= 0, reduction="sum"
         )
         return ahead / (2 * self.inputs.horizons) + now / 4
+
+
+def _products(horizons: int) -> dict[str, torch.Tensor]:
+    """Matrices that multiply the chances out in four operators, as sums of their logarithms.
+
+    With s the chance of surviving to a horizon and b that of being back by it, `factors` gives s,
+    b and sb, and `terms` gives "at", s + b - sb, and "throughout", s.
+    """
+    survive = functional.pad(torch.ones(1 + horizons, horizons).triu(-1), (0, 0, 0, horizons))
+    back = functional.pad(torch.eye(horizons), (0, 0, 1 + horizons, 0))
+    terms = torch.kron(torch.tensor([[1.0, 1.0], [1.0, 0.0], [-1.0, 0.0]]), torch.eye(horizons))
+    return {
+        "factors": -torch.cat([survive, back, survive + back], dim=1),
+        "terms": terms * (1 - 2 * SCORE_MARGIN),
+        "floor": torch.full((2 * horizons,), SCORE_MARGIN),
+    }

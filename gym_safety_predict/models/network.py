@@ -30,8 +30,8 @@ class Batch:
 
     Attributes:
         frames: uint8 (run, frame, height, width), `window.stride` steps apart.
-        present: (run, frame), 0 for the padding before an episode.
-        actions: (run, frame * stride, action), for every step.
+        present: (run, frame * stride), for every step: 0 for the padding before an episode.
+        actions: (run, frame * stride, action).
         safe: (run, prediction), the safety now, or -1 in padding.
         labels: (run, prediction, label, horizon): 1, 0, or -1 to leave out.
     """
@@ -51,10 +51,14 @@ class Network(torch.nn.Module):
     """Encodes each frame once, and decides from a window of encodings and actions."""
 
     features: int
+    mean_action: torch.Tensor
+    action_scale: torch.Tensor
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.inputs, self.action_size = inputs, len(inputs.mean_action)
+        self.register_buffer("mean_action", inputs.mean_action.clone())
+        self.register_buffer("action_scale", float(inputs.uses_actions) / inputs.action_deviation)
 
     def optimizer(self) -> torch.optim.Optimizer:
         """A new optimiser at its peak learning rate."""
@@ -64,12 +68,12 @@ class Network(torch.nn.Module):
         """Map uint8 (n, height, width) to (n, features)."""
         raise NotImplementedError
 
-    def decide(self, features: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
-        """Map windows (n, frames, features) and (n, length, action) to (n, outputs)."""
+    def decide(self, windows: torch.Tensor) -> torch.Tensor:
+        """Map n rows, each a window's encoded frames and then its actions, to (n, outputs)."""
         raise NotImplementedError
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
-        """Map outputs to probabilities of being safe, (n, label, horizon)."""
+        """Map outputs to probabilities of being safe, (n, label * horizon), within the margin."""
         raise NotImplementedError
 
     def loss(self, outputs: torch.Tensor, safe: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -84,13 +88,15 @@ class Network(torch.nn.Module):
     def batch_outputs(self, batch: Batch) -> torch.Tensor:
         """The outputs for every prediction of every run, in order."""
         window = self.inputs.window
-        features = self.encode(batch.frames.flatten(0, 1)).reshape(*batch.present.shape, -1)
-        features = features * batch.present[..., None]
-        newest = torch.arange(window.frames - 1, features.shape[1], device=features.device)
-        return self.decide(
-            _recent(features, newest, window.frames, 1),
-            _recent(batch.actions, (newest + 1) * window.stride - 1, window.length, 1),
+        present = batch.present[..., None]
+        features = self.encode(batch.frames.flatten(0, 1)).unflatten(0, batch.frames.shape[:2])
+        features = features * present[:, window.stride - 1 :: window.stride]
+        actions = self.standardised(batch.actions) * present
+        parts = (
+            _sliding(features, window.frames, 1),
+            _sliding(actions, window.length, window.stride),
         )
+        return self.decide(torch.cat(parts, dim=2).flatten(0, 1))
 
     def forward(
         self, frames: torch.Tensor, actions: torch.Tensor, memory: torch.Tensor
@@ -98,18 +104,24 @@ class Network(torch.nn.Module):
         """Score (batch, time) consecutive steps; `memory` holds the `window.length` before them."""
         window, (batch, time) = self.inputs.window, frames.shape[:2]
         features = self.encode(frames.flatten(0, 1)).reshape(batch, time, self.features)
-        steps = torch.cat([memory, torch.cat([features, actions], dim=2)], dim=1)
-        newest = torch.arange(time) + window.length
-        outputs = self.decide(
-            _recent(steps[..., : self.features], newest, window.frames, window.stride),
-            _recent(steps[..., self.features :], newest, window.length, 1),
-        )
-        scores = self.scores(outputs).clamp(SCORE_MARGIN, 1 - SCORE_MARGIN)
+        steps = torch.cat([memory, torch.cat([features, self.standardised(actions)], 2)], dim=1)
+        # One gather: at a step a call, the count of operators costs more than their arithmetic.
+        size = self.features + self.action_size
+        places = torch.arange(window.length * size).reshape(window.length, size)
+        frame_places = places[window.stride - 1 :: window.stride, : self.features]
+        seen = torch.cat([frame_places.flatten(), places[:, self.features :].flatten()])
+        moved = (torch.arange(time)[:, None] + 1) * size + seen
+        windows = steps.flatten(1).index_select(1, moved.flatten()).reshape(-1, len(seen))
+        scores = self.scores(self.decide(windows))
         return scores.reshape(batch, time, 2, self.inputs.horizons), steps[:, -window.length :]
+
+    def standardised(self, actions: torch.Tensor) -> torch.Tensor:
+        """Actions with mean 0 and deviation 1, or all zeros for a network that reads none."""
+        return (actions - self.mean_action) * self.action_scale
 
     def export(self) -> bytes:
         """The ONNX graph that `scoring.Scorer` runs."""
-        inputs, action_size = self.inputs, len(self.inputs.mean_action)
+        inputs, action_size = self.inputs, self.action_size
         example = {
             "frames": torch.zeros(2, 3, *inputs.mean_frame.shape, dtype=torch.uint8),
             "actions": torch.zeros(2, 3, action_size),
@@ -120,9 +132,8 @@ class Network(torch.nn.Module):
         return to_onnx(self, example, ["scores", "next_memory"], axes)
 
 
-def _recent(steps: torch.Tensor, newest: torch.Tensor, count: int, gap: int) -> torch.Tensor:
-    """From (run, step, size), the `count` steps `gap` apart that end at each `newest`."""
-    back = torch.arange(1 - count, 1, device=newest.device) * gap
-    return steps.index_select(1, (newest[:, None] + back).flatten()).reshape(
-        -1, count, steps.shape[2]
-    )
+def _sliding(steps: torch.Tensor, count: int, gap: int) -> torch.Tensor:
+    """From (run, step, size), `count` steps in a row at every `gap`: (run, start, count * size)."""
+    starts = torch.arange(0, steps.shape[1] - count + 1, gap, device=steps.device)
+    places = starts[:, None] + torch.arange(count, device=steps.device)
+    return steps.index_select(1, places.flatten()).reshape(len(steps), len(starts), -1)

@@ -23,6 +23,7 @@ from gym_safety_predict.stats.splits import deal, random_generator, require_epis
 CALIBRATION_SHARES = (0.25, 0.75)
 FEWEST_EPISODES = 4
 METHODS = ("episode", "paper")
+_ZERO, _ONE = np.zeros(()), np.ones(())  # NumPy takes these faster than Python numbers.
 
 
 class Calibration(files.Record):
@@ -53,21 +54,24 @@ class Calibration(files.Record):
     def predict(self, scores: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The chance of each score, and the lower and upper ends of its interval."""
         scores = checked_scores(scores)
-        edges, below, above = self.margin_table()
-        rows = edges.searchsorted(scores, "right")
-        return interval(self.curve(scores), below[rows], above[rows])
+        edges, shifts = self.margin_table()
+        chance, lower, upper = interval(
+            self.curve(scores), shifts, edges.searchsorted(scores, "right")
+        )
+        return chance, lower, upper
 
-    def margin_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Edges and margins, with a row at each end for unfamiliar scores."""
+    def margin_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Edges, and each bin's shifts for `interval`. The end bins hold unfamiliar scores."""
         edges = np.array([self.familiar[0], *self.edges, self.familiar[1]])
-        return edges, np.array([1, *self.below, 1], float), np.array([1, *self.above, 1], float)
+        below, above = np.array([1, *self.below, 1], float), np.array([1, *self.above, 1], float)
+        return edges, np.stack([np.zeros_like(below), -below, above])
 
 
-def interval(
-    chance: np.ndarray, below: np.ndarray, above: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The chance, and the ends of its interval inside [0, 1]."""
-    return chance, np.maximum(chance - below, 0.0), np.minimum(chance + above, 1.0)
+def interval(chance: np.ndarray, shifts: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """The chance, and the two ends of its interval inside [0, 1], stacked on a first axis."""
+    ends = shifts.take(bins, 1)
+    ends += chance
+    return np.minimum(np.maximum(ends, _ZERO, out=ends), _ONE, out=ends)
 
 
 def checked_scores(scores: Any) -> np.ndarray:

@@ -42,16 +42,16 @@ class GridLookup:
     def __init__(self, grid: Grid) -> None:
         heads = [*grid[0], *grid[1]]
         self._curves = Curves([head.curve for head in heads])
-        edges, below, above = zip(*(head.margin_table() for head in heads), strict=True)
+        edges, shifts = zip(*(head.margin_table() for head in heads), strict=True)
         # An edge past each head's scores starts the next head's first row.
         self._edges = np.concatenate([np.append(own, 1.5) + 2 * i for i, own in enumerate(edges)])
-        self._below, self._above = np.concatenate(below), np.concatenate(above)
+        self._shifts = np.concatenate(shifts, axis=1)
 
-    def predict(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Chance, lower and upper for scores shaped (..., label, horizon)."""
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """Chance, lower and upper, stacked, for scores shaped (..., label, horizon)."""
         moved = scores + self._curves.offsets
         bins = self._edges.searchsorted(moved, "right")
-        return interval(self._curves.ordered_chances(moved), self._below[bins], self._above[bins])
+        return interval(self._curves.ordered_chances(moved), self._shifts, bins)
 
 
 def fit_grid(

@@ -95,7 +95,7 @@ class Tape:
         steps = self._read(starts, window.length + (predictions - 1) * window.stride)
         seen = steps[:, window.stride - 1 :: window.stride]
         predicted = seen[:, window.frames - 1 :]
-        numbers = (seen["safe"] >= 0, steps["action"], predicted["safe"], predicted["labels"])
+        numbers = (steps["safe"] >= 0, steps["action"], predicted["safe"], predicted["labels"])
         floats = (torch.from_numpy(array.astype(np.float32)) for array in numbers)
         return Batch(torch.from_numpy(seen["frame"].copy()), *floats)
 

@@ -73,9 +73,10 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
         endings = [("", heads[0])]
         if is_list:
             endings += [(f"_k{k}", head) for k, head in zip(horizons, heads, strict=True)]
-        self._interval_keys = [
-            (f"{prefix}chance{end}", f"{prefix}lower{end}", f"{prefix}upper{end}", head)
+        self._places = [
+            (f"{prefix}{name}{end}", (row, *head))
             for end, head in endings
+            for row, name in enumerate(("chance", "lower", "upper"))
         ]
         self._score_key, self._ready_key, self._head = f"{prefix}score", f"{prefix}ready", heads[0]
         self._scorer = LiveScorer(self.predictor.scorer, describe(env), threads)
@@ -100,14 +101,11 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
 
     def _report(self, info: dict[str, Any], scores: np.ndarray) -> dict[str, Any]:
         info = dict(info)
-        chance, lower, upper = self._chances.at_step(self._step, scores)
-        for chance_key, lower_key, upper_key, head in self._interval_keys:
-            info[chance_key], info[lower_key], info[upper_key] = (
-                chance[head],
-                lower[head],
-                upper[head],
-            )
-        info[self._score_key] = np.float64(scores[self._head])
+        scores = scores.astype(np.float64)
+        values = self._chances.at_step(self._step, scores)
+        for key, place in self._places:
+            info[key] = values[place]
+        info[self._score_key] = scores[self._head]
         info[self._ready_key] = (
             _READY if self._step >= self._chances.first_ready_step else _NOT_READY
         )
