@@ -39,13 +39,21 @@ def test_training_sees_each_step_once_and_as_the_exported_graph_does(dataset, wi
         network = DefaultNetwork(tape.inputs(uses_actions=True))
         batch = tape.batch(tape.run_starts(6), 6)
         real = batch.safe.flatten() >= 0
-        trained = network.scores(network.batch_outputs(batch))[real].numpy()
+        trained = network.scores(network.batch_outputs(batch))[real].reshape(-1, 2, 2).numpy()
     scorer = as_scorer(network, "default", episodes, preprocessing, [2, 9])
     exported = np.concatenate(scorer.scored(episodes).scores)
     np.testing.assert_allclose(np.sort(trained, axis=0), np.sort(exported, axis=0), atol=1e-6)
     labels = batch.labels.flatten(0, 1)[real][:, 1, 1].numpy()
     expected = np.concatenate(episodes.labels(9, "throughout"))
     assert trained[:, 0, 0] @ labels == pytest.approx(exported[:, 0, 0] @ expected, rel=1e-6)
+
+
+def test_scores_are_products_of_the_heads_chances(dataset):
+    with Tape(dataset.select([0]), Preprocessing(height=8, width=8), Window(length=1), [2, 9]) as t:
+        network = DefaultNetwork(t.inputs(uses_actions=True))
+    risks = torch.tensor([[0.1, 0.5, 0.2, 0.5, 0.75]])
+    at, throughout = [0.45 + 0.55 * 0.5, 0.36 + 0.64 * 0.25], [0.9 * 0.5, 0.9 * 0.5 * 0.8]
+    assert network.scores(risks.logit())[0].tolist() == pytest.approx(at + throughout, abs=1e-5)
 
 
 def test_a_resumed_fit_equals_an_unbroken_one(dataset, tmp_path, monkeypatch):

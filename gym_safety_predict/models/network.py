@@ -89,7 +89,7 @@ class Network(torch.nn.Module):
         """The outputs for every prediction of every run, in order."""
         window = self.inputs.window
         present = batch.present[..., None]
-        features = self.encode(batch.frames.flatten(0, 1)).unflatten(0, batch.frames.shape[:2])
+        features = self.encode(batch.frames.flatten(0, 1)).reshape(*batch.frames.shape[:2], -1)
         features = features * present[:, window.stride - 1 :: window.stride]
         actions = self.standardised(batch.actions) * present
         parts = (
