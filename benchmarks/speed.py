@@ -21,14 +21,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from paper_models import CNN_BATCH, CNN_WINDOW, LSTM_WINDOW, PREPROCESSING, LatentLSTM, PaperCNN
 
 import gym_safety_predict as package
+from gym_safety_predict.data.window import Window
 from gym_safety_predict.models.default import DefaultNetwork
+from gym_safety_predict.models.monolithic import CNN, LatentLSTM
+from gym_safety_predict.models.network import Inputs
+from gym_safety_predict.models.paper import Target
+from gym_safety_predict.models.vae import VAE
 from gym_safety_predict.stats.calibration import Samples, Settings
 from gym_safety_predict.stats.calibrators import Curve
 from gym_safety_predict.tasks import task_named
 from gym_safety_predict.training import loop
+from gym_safety_predict.training.schedules import Schedule
 from gym_safety_predict.training.tape import Tape
 
 FAST, STOCK = "gym_safety_predict/FastCarRacing-v0", "CarRacing-v3"
@@ -190,12 +195,24 @@ class Stopwatch(gym.Wrapper):
         return result
 
 
+def paper_step() -> float:
+    """Seconds for the paper's latent LSTM on its 15 frames, in eager torch."""
+    inputs = Inputs(Window(length=15), 1, torch.zeros(64, 64), 1.0, torch.zeros(3), torch.ones(3))
+    vae, lstm = VAE(inputs), LatentLSTM(inputs, Target())
+    frames, actions = torch.randint(255, (15, 64, 64), dtype=torch.uint8), torch.rand(1, 45)
+
+    @torch.inference_mode()
+    def predict() -> torch.Tensor:
+        return lstm.decide(torch.cat([vae.encode(frames).view(1, -1), actions], 1)).softmax(1)
+
+    return float(np.median([cpu(predict) for _ in range(200)]))
+
+
 def wrapper() -> None:
     """A wrapper step against the paper's latent LSTM on its whole window, and the stock step."""
     episode, predictor = recorded(3).select([0]), package.SafetyPredictor.load("carracing")
     frames, steps = recorded(3).frames(0), episode[0].info.steps
-    model, inputs = LatentLSTM(), (torch.rand(LSTM_WINDOW, 1, 64, 64), torch.rand(LSTM_WINDOW, 3))
-    paper = float(np.median([cpu(model, *inputs) for _ in range(200)]))
+    paper = paper_step()
     for name, options in {
         "one horizon": {"horizon": 20},
         "11 horizons": {"horizon": predictor.horizons},
@@ -237,11 +254,11 @@ def training() -> None:
     task, horizons = task_named("carracing"), package.SafetyPredictor.load("carracing").horizons
     dataset, folder = recorded(90), Path(SCRATCH.name)
 
-    def rate(kind: type, layout: tuple, schedule: loop.Schedule | None) -> tuple[float, float]:
+    def rate(kind: Callable, layout: tuple, schedule: Schedule | None) -> tuple[float, float]:
         with Tape(dataset, *layout, folder) as tape, Tape(dataset.select([0]), *layout) as held_out:
-            schedule = schedule or loop.Schedule.for_epochs(tape, 1)
+            schedule = schedule or Schedule.for_epochs(tape, 1)
             network = kind(tape.inputs(uses_actions=True))
-            loop.train(network, tape, held_out, loop.Schedule(2, 2, 2), device="cpu")
+            loop.train(network, tape, held_out, Schedule(2, 2, 2), device="cpu")
             seconds = cpu(loop.train, network, tape, held_out, schedule, device="cpu")
             starts = np.random.default_rng(0).integers(
                 tape.length, size=(schedule.steps, schedule.runs)
@@ -251,8 +268,9 @@ def training() -> None:
             )
         return schedule.steps * schedule.runs * schedule.predictions / seconds, loading / seconds
 
-    paper, _ = rate(PaperCNN, (PREPROCESSING, CNN_WINDOW, [20]), loop.Schedule(80, CNN_BATCH, 1))
     layout = (task.preprocessing(dataset.env.frame_shape), task.window, horizons)
+    cnn = functools.partial(CNN, target=Target(1, 0))
+    paper, _ = rate(cnn, (layout[0].resized(64, 64), Window(length=1), [20]), Schedule(200, 128, 1))
     ours, loading = rate(DefaultNetwork, layout, None)
     show(
         "training loop, default / paper's CNN",

@@ -9,6 +9,7 @@ from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.stats.calibration import calibrate
 from gym_safety_predict.tasks import register_envs
+from gym_safety_predict.wrappers.cost import SafetyCostWrapper
 from gym_safety_predict.wrappers.dataset import SafetyDatasetWrapper
 from gym_safety_predict.wrappers.label import SafetyLabelWrapper
 from gym_safety_predict.wrappers.prediction import SafetyPredictionWrapper
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Rollouts",
+    "SafetyCostWrapper",
     "SafetyDataset",
     "SafetyDatasetWrapper",
     "SafetyLabelWrapper",
@@ -47,6 +49,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("minari", "sb3", "vector"):
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

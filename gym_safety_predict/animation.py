@@ -1,4 +1,4 @@
-"""The demo's animation: the car, its chance with the interval, and what then happened."""
+"""The demo's animation: the frames, the chance with the interval, and what then happened."""
 
 import io
 from collections.abc import Sequence
@@ -13,6 +13,14 @@ _PAPER, _INK, _GRID = (255, 255, 255), (30, 30, 30), (215, 215, 215)
 _LINE, _BAND, _SAFE, _UNSAFE = (31, 111, 178), (188, 214, 236), (60, 160, 90), (214, 50, 50)
 
 
+@dataclass(frozen=True)
+class Words:
+    """What a task calls being safe, and not."""
+
+    safe: str
+    unsafe: str
+
+
 @dataclass(frozen=True, eq=False)
 class Moment:
     """One step of a drive."""
@@ -24,9 +32,9 @@ class Moment:
     safe: bool
 
 
-def animate(moments: Sequence[Moment], shown: range, horizon: int, fps: int) -> bytes:
+def animate(moments: Sequence[Moment], shown: range, horizon: int, words: Words, fps: int) -> bytes:
     """A GIF of the steps in `shown`, at half speed."""
-    pictures = [_picture(moments, shown, step, horizon) for step in shown[::2]]
+    pictures = [_picture(moments, shown, step, horizon, words) for step in shown[::2]]
     # One palette for all pictures, so that only what moves is stored.
     swatch = np.vstack(
         [np.asarray(picture) for picture in pictures[:: len(pictures) // 6 + 1]]
@@ -42,7 +50,9 @@ def animate(moments: Sequence[Moment], shown: range, horizon: int, fps: int) -> 
     return content.getvalue()
 
 
-def _picture(moments: Sequence[Moment], shown: range, now: int, horizon: int) -> Image.Image:
+def _picture(
+    moments: Sequence[Moment], shown: range, now: int, horizon: int, words: Words
+) -> Image.Image:
     def x(step: int) -> float:
         return _LEFT + (_RIGHT - _LEFT) * (step - shown.start) / len(shown)
 
@@ -50,19 +60,21 @@ def _picture(moments: Sequence[Moment], shown: range, now: int, horizon: int) ->
         return _BOTTOM - (_BOTTOM - _TOP) * chance
 
     picture, moment = Image.new("RGB", (_WIDTH, _VIEW), _PAPER), moments[now]
-    picture.paste(Image.fromarray(moment.frame).resize((_VIEW, _VIEW), Image.Resampling.NEAREST))
+    picture.paste(
+        Image.fromarray(moment.frame.squeeze()).resize((_VIEW, _VIEW), Image.Resampling.NEAREST)
+    )
     draw, small, large = (
         ImageDraw.Draw(picture),
         ImageFont.load_default(13),
         ImageFont.load_default(22),
     )
     draw.text(
-        (_LEFT, 8), f"Chance of staying on the road for the next {horizon} steps", _INK, small
+        (_LEFT, 8), f"Chance of staying {words.safe} for the next {horizon} steps", _INK, small
     )
     draw.text(
         (_LEFT, 28), f"{moment.chance:.2f}  [{moment.lower:.2f}, {moment.upper:.2f}]", _LINE, large
     )
-    state, colour = ("on the road", _SAFE) if moment.safe else ("off the road", _UNSAFE)
+    state, colour = (words.safe, _SAFE) if moment.safe else (words.unsafe, _UNSAFE)
     draw.text((_RIGHT, 28), state, colour, large, "ra")
     for level in (0, 0.5, 1):
         draw.line([(_LEFT, y(level)), (_RIGHT, y(level))], _GRID)
@@ -73,6 +85,6 @@ def _picture(moments: Sequence[Moment], shown: range, now: int, horizon: int) ->
         draw.rectangle([left, y(each.upper), right, y(each.lower)], _BAND)
         draw.rectangle([left, _BOTTOM + 14, right, _BOTTOM + 30], _SAFE if each.safe else _UNSAFE)
     draw.line([(x(step), y(moments[step].chance)) for step in past], _LINE, 2)
-    draw.text((_LEFT, _BOTTOM + 36), "What happened: green on the road, red off it", _INK, small)
+    draw.text((_LEFT, _BOTTOM + 36), f"What happened: red is {words.unsafe}", _INK, small)
     draw.text((_RIGHT, _BOTTOM + 36), f"step {now}", _INK, small, "ra")
     return picture

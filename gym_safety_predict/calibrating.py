@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_safety_predict.data.episodes import by_controller
-from gym_safety_predict.data.labels import label_tables
 from gym_safety_predict.errors import SafetyPredictWarning
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats.calibration import (
@@ -51,12 +50,22 @@ class Chances:
             values[1], values[2] = 0.0, 1.0
         return values
 
+    def at_steps(self, steps: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The same for scores (n, label, horizon) that each come from a step of their own."""
+        starts = np.array(sorted({0, self.first_ready_step, self._opening_steps}))
+        if steps.min() >= starts[-1]:
+            return self.at_step(int(starts[-1]), scores)
+        stretches = starts[starts.searchsorted(steps, "right") - 1]
+        values = np.empty((3, *scores.shape))
+        for start in np.unique(stretches):
+            values[:, stretches == start] = self.at_step(start, scores[stretches == start])
+        return values
+
     def over_episode(self, scores: np.ndarray) -> Prediction:
         """The prediction for an episode's scores, (observation, label, horizon)."""
-        starts = sorted({0, self.first_ready_step, self._opening_steps})
-        stretches = map(self.at_step, starts, np.split(scores, starts[1:]))
-        chance, lower, upper = np.concatenate(list(stretches), axis=1)
-        ready = np.arange(len(scores)) >= self.first_ready_step
+        steps = np.arange(len(scores))
+        chance, lower, upper = self.at_steps(steps, scores)
+        ready = steps >= self.first_ready_step
         return Prediction(scores.astype(np.float64), chance, lower, upper, ready)
 
 
@@ -66,14 +75,22 @@ def fewest_held_out_controllers(alpha: float) -> int:
 
 
 def fit_calibrations(
-    scored: ScoredEpisodes, model: ModelSpec, settings: Settings
+    scored: ScoredEpisodes,
+    model: ModelSpec,
+    settings: Settings,
+    curves_of: CalibrationSet | None = None,
 ) -> list[CalibrationSet]:
-    """The default calibration for these episodes, followed by any for single controllers."""
+    """The default calibration for these episodes, followed by any for single controllers.
+
+    For one controller's episodes, the calibrators of `curves_of` can be kept and bounded anew.
+    """
     scored = scored.distinct()
     require_episodes(len(scored), FEWEST_EPISODES, "calibration")
     groups = by_controller(scored.episodes)
     if len(groups) == 1:
-        return [_fit_set(scored, _deal_episodes(scored, settings), model, settings)]
+        return [
+            _fit_set(scored, _deal_episodes(scored, settings), model, settings, curves_of=curves_of)
+        ]
     unseen = sorted(set(groups) - {None, *model.training_controllers}, key=str)
     if len(unseen) >= fewest_held_out_controllers(settings.alpha):
         bounding = [unseen[i] for i in deal(len(unseen), CALIBRATION_SHARES, settings.seed)[1]]
@@ -98,9 +115,10 @@ def _fit_set(
     model: ModelSpec,
     settings: Settings,
     held_out: bool = False,
+    curves_of: CalibrationSet | None = None,
 ) -> CalibrationSet:
     """`validating` marks the episodes that bound; the others fit the calibrators."""
-    tables = list(label_tables(scored.episodes, model.horizons))
+    tables = scored.label_tables(model.horizons)
     _warn_of_early_cuts(tables)
     names = [episode.info.controller for episode in scored.episodes]
     controllers = np.unique([name or "" for name in names], return_inverse=True)[1]
@@ -114,27 +132,30 @@ def _fit_set(
         scores = np.concatenate([scored.scores[i][part] for i, part in pieces])
         return Samples(scores, np.concatenate(labels), episodes)
 
-    def grid(start: int, stop: int | None) -> Grid:
+    def grid(start: int, stop: int | None, kept: Grid | None) -> Grid:
         calibration = samples(~validating, slice(start, stop))
         validation = samples(validating, slice(max(start, model.window.first_ready_step), stop))
-        return fit_grid(calibration, validation, settings, controllers if held_out else None)
+        return fit_grid(calibration, validation, settings, controllers if held_out else None, kept)
 
     is_one = len(set(names)) == 1
     return CalibrationSet(
         scope="one" if is_one else "new",
         controller=names[0] if is_one else None,
+        variant=scored.env.variant,
         bounding_controllers=len(set(controllers[validating])),
         alpha=settings.alpha,
         method=settings.method,
         opening_steps=opening_steps,
-        opening=grid(0, opening_steps) if opening_steps else None,
-        main=grid(opening_steps, None),
+        opening=grid(0, opening_steps, curves_of.opening if curves_of else None)
+        if opening_steps
+        else None,
+        main=grid(opening_steps, None, curves_of.main if curves_of else None),
         episodes=tuple(episode.info.fingerprint for episode in scored),
     )
 
 
 def _warn_of_early_cuts(tables: list[np.ndarray]) -> None:
-    cut = sum(bool((table[-1] == CENSORED).any()) for table in tables)
+    cut = sum(bool((table == CENSORED).any()) for table in tables)
     if cut > 1:  # One is the episode that was under way when the recording stopped.
         warnings.warn(
             f"{cut} of {len(tables)} episodes were cut short, perhaps for going badly. Outcomes "

@@ -12,13 +12,15 @@ from typing import Any
 import click
 
 import gym_safety_predict
-from gym_safety_predict import storage, zoo
+from gym_safety_predict import files, storage, zoo
 from gym_safety_predict.data.dataset import SafetyDataset
-from gym_safety_predict.errors import SafetyPredictError, require_training_extra
+from gym_safety_predict.errors import SafetyPredictError, require_extra
+from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import evaluate, tables
+from gym_safety_predict.report.forecasts import forecast_picture
 from gym_safety_predict.report.page import write_report
-from gym_safety_predict.scoring import ScoredEpisodes
+from gym_safety_predict.scoring import ScoredEpisodes, Scorer
 from gym_safety_predict.stats.calibration import METHODS, Settings
 from gym_safety_predict.training import recipes
 from gym_safety_predict.training.collection import Rollouts
@@ -45,22 +47,35 @@ def _json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def _count_or_address(text: str | int) -> str | int:
+    return int(text) if str(text).isdecimal() else text
+
+
 def _numbers(text: str) -> list[int]:
     return [int(part) for part in text.replace(",", " ").split()]
 
 
 _seed = click.option("--seed", type=click.IntRange(0), default=0, help="Fixes everything random.")
-_workers = click.option("--workers", type=click.IntRange(1), default=1, help="Processes that play.")
+_workers = click.option(
+    "--workers",
+    type=_count_or_address,
+    default=1,
+    metavar="N|ADDRESS",
+    help="Local processes, or a Dask scheduler.",
+)
 _overwrite = click.option("--overwrite", is_flag=True, help="Replace a predictor that is there.")
 _playing = _options(
     click.option(
-        "--env", default="carracing", help="A Gymnasium id; carracing is the fast simulator."
+        "--env", default="carracing", help="A Gymnasium id, or a task: carracing, cartpole."
     ),
     click.option(
         "--env-kwargs", type=_json_object, default="{}", metavar="JSON", help="For gym.make."
     ),
-    click.option("--safety", metavar="KEY", help="The cost in info, for an env with no task."),
-    click.option("--controller", multiple=True, help="A zoo name or a folder. Repeat for several."),
+    click.option("--safety", help="A cost in info, or a function as module:name."),
+    click.option("--frames", help="A key of a Dict observation, or render."),
+    click.option(
+        "--controller", multiple=True, help="A zoo name, a folder or module:name. Repeatable."
+    ),
     click.option("--episodes", type=int, help="How many to play."),
     _seed,
     _workers,
@@ -88,9 +103,10 @@ def commands() -> None:
 
 
 @commands.command()
-@click.option("--controller", default="carracing-dqn-reckless", help="Who drives.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="The track.")
-@click.option("--horizon", default=20, help="Steps ahead.")
+@click.argument("task", type=click.Choice(["carracing", "cartpole"]), default="carracing")
+@click.option("--controller", help="Who drives.  [default: a weak DQN]")
+@click.option("--seed", type=click.IntRange(0), help="The episode.  [default: an eventful one]")
+@click.option("--horizon", type=int, help="Steps ahead.  [default: 20, or 15 for cartpole]")
 @click.option("--steps", type=click.IntRange(2), default=500, help="The most steps to drive.")
 @click.option(
     "--out",
@@ -99,7 +115,7 @@ def commands() -> None:
     help="The animation.",
 )
 def demo(**options: Any) -> None:
-    """Watch a DQN drive CarRacing, with its chance of staying on the road."""
+    """Watch a DQN drive, with its chance of staying safe."""
     from gym_safety_predict.demo import run_demo
 
     run_demo(**options)
@@ -114,7 +130,7 @@ def list_zoo() -> None:
         click.echo(f"  {name}: horizons {', '.join(map(str, predictor.horizons))}")
         click.echo(f"    own calibrations for {', '.join(predictor.controllers) or 'none'}")
     click.echo("Controllers:")
-    for name in [*zoo.controllers(), "carracing-driver-N (any whole number N)"]:
+    for name in [*zoo.controllers(), "carracing-driver-N, cartpole-driver-N (any whole number N)"]:
         click.echo(f"  {name}")
 
 
@@ -124,7 +140,7 @@ def list_zoo() -> None:
 def train_controller(recipe: str, out: Path | None) -> None:
     """Train an image-based DQN from RECIPE, a file or a shipped recipe's name. Resumable."""
     settings = recipes.read_recipe(recipes.ControllerRecipe, recipe)
-    require_training_extra("train-controller", "stable_baselines3", "onnx", "safetensors")
+    require_extra("train", "train-controller", "stable_baselines3", "onnx", "safetensors")
     from gym_safety_predict.training import dqn
 
     click.echo(f"Saved {dqn.train_controller(settings, out or Path('runs', settings.name))}")
@@ -133,7 +149,7 @@ def train_controller(recipe: str, out: Path | None) -> None:
 @commands.command()
 @click.argument("directory", type=_FOLDER)
 @_playing
-def collect(directory: Path, workers: int, **playing: Any) -> None:
+def collect(directory: Path, workers: Workers, **playing: Any) -> None:
     """Record labelled episodes into the dataset DIRECTORY. Resumable."""
     rollouts = _rollouts(**playing)
     rollouts.record(directory, workers, progress=True)
@@ -144,7 +160,17 @@ def collect(directory: Path, workers: int, **playing: Any) -> None:
 @click.argument("dataset", type=_FOLDER)
 @click.option("--out", type=_FOLDER, required=True, help="The predictor's folder.")
 @click.option("--horizons", type=_numbers, required=True, metavar="K,K,...", help="Steps ahead.")
-@click.option("--model", default="default", help="The network.")
+@click.option(
+    "--model",
+    default="default",
+    help="Or the paper's cnn, latent-lstm, composite-latent or composite-image.",
+)
+@click.option("--label", default="throughout", help="What cnn and latent-lstm learn.")
+@click.option("--evaluator", default="cnn", help="A composite's: cnn, augmented or robust.")
+@click.option("--safety-loss/--no-safety-loss", default=True, help="Whether a VAE has it.")
+@click.option("--most-samples", type=int, help="The most that one network trains on.")
+@click.option("--frame-size", type=int, help="The longer side of the default model's frames.")
+@click.option("--work-dir", type=_FOLDER, help="Keeps checkpoints, and parts for other models.")
 @click.option("--epochs", default=20, help="The most passes over the training episodes.")
 @click.option("--window", type=int, help="Observations that a prediction sees.")
 @click.option(
@@ -152,13 +178,12 @@ def collect(directory: Path, workers: int, **playing: Any) -> None:
 )
 @click.option("--device", default="auto", help="A torch device; auto is a GPU if there is one.")
 @_options(_seed, _bounding, _overwrite)
-def train(dataset: Path, out: Path, overwrite: bool, **options: Any) -> None:
+def train(dataset: Path, out: Path, work_dir: Path | None, overwrite: bool, **options: Any) -> None:
     """Train, calibrate and test a predictor on DATASET. Resumable."""
     storage.check_free(out, overwrite)
-    work_dir = out / ".training"
-    predictor = fit(dataset, work_dir=work_dir, **options)
+    predictor = fit(dataset, work_dir=work_dir or out / ".training", **options)
     predictor.save(out, overwrite=overwrite)
-    shutil.rmtree(work_dir)
+    shutil.rmtree(out / ".training", ignore_errors=True)
     click.echo(f"{tables.quality(predictor.manifest.quality)}\nSaved {out}")
 
 
@@ -166,6 +191,7 @@ def train(dataset: Path, out: Path, overwrite: bool, **options: Any) -> None:
 @click.argument("predictor")
 @click.argument("dataset", type=_FOLDER, required=False)
 @click.option("--out", type=_FOLDER, required=True, help="The new predictor's folder.")
+@click.option("--horizons", type=_numbers, metavar="K,K,...", help="Other ones, for a composite.")
 @_options(_playing, _bounding, _overwrite)
 def calibrate(
     predictor: str, dataset: Path | None, out: Path, overwrite: bool, **options: Any
@@ -177,10 +203,12 @@ def calibrate(
     bounding = {key: options.pop(key) for key in ("alpha", "bins", "method", "calibrators")}
     Settings(**bounding)
     storage.check_free(out, overwrite)
-    require_training_extra("calibrate", "netcal")
+    require_extra("train", "calibrate", "netcal")
     loaded, work_dir = SafetyPredictor.load(predictor), out / ".rollouts"
-    episodes = _episodes(loaded, dataset, work_dir, **options)
-    loaded.calibrate(episodes, seed=options["seed"], **bounding).save(out, overwrite=overwrite)
+    bounding |= {key: options[key] for key in ("seed", "workers")}
+    horizons = options.pop("horizons")
+    episodes = _episodes(loaded.scorer_for(horizons), dataset, work_dir, **options)
+    loaded.calibrate(episodes, horizons=horizons, **bounding).save(out, overwrite=overwrite)
     shutil.rmtree(work_dir, ignore_errors=True)
     click.echo(f"Calibrated on {len(episodes)} episodes. Saved {out}")
 
@@ -198,11 +226,14 @@ def evaluate_command(
 
     The episodes come from DATASET, or are played now with --controller and --episodes.
     """
-    require_training_extra("evaluate", "matplotlib", "jinja2")
+    require_extra("train", "evaluate", "matplotlib", "jinja2")
     loaded = SafetyPredictor.load(predictor)
     loaded.calibration(calibration)
-    episodes = _episodes(loaded, dataset, None, **options)
-    evaluation = evaluate(loaded, episodes, controller=calibration, progress=True)
+    episodes = _episodes(loaded.scorer, dataset, out / ".rollouts", **options)
+    evaluation = evaluate(
+        loaded, episodes, controller=calibration, workers=options["workers"], progress=True
+    )
+    shutil.rmtree(out / ".rollouts", ignore_errors=True)
     click.echo(f"{tables.caption(evaluation)}\n{tables.summary(evaluation)}")
     frames = episodes if isinstance(episodes, SafetyDataset) else None
     click.echo(f"Wrote {write_report(evaluation, out, Path(predictor).name, frames)}")
@@ -214,7 +245,7 @@ def evaluate_command(
 @click.option("--out", type=_FOLDER, help="The predictor's folder.  [default: WORK_DIR/predictor]")
 @_options(_workers, _overwrite)
 def run(
-    recipe: str, work_dir: Path | None, out: Path | None, workers: int, overwrite: bool
+    recipe: str, work_dir: Path | None, out: Path | None, workers: Workers, overwrite: bool
 ) -> None:
     """Collect, train, calibrate and test as RECIPE says: a file or a shipped name. Resumable."""
     from gym_safety_predict.pipeline import Pipeline
@@ -227,6 +258,38 @@ def run(
     click.echo(f"\nSaved {out}; the reports are in {work_dir / 'reports'}")
 
 
+@commands.command()
+@click.argument("predictor")
+@click.argument("dataset", type=_FOLDER)
+@click.option("--episode", default=0, help="Its position in the dataset.")
+@click.option("--step", default=100, help="The step to forecast from.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="forecast.png")
+def forecast(predictor: str, dataset: Path, episode: int, step: int, out: Path) -> None:
+    """Show a composite PREDICTOR's forecast frames beside the true ones in DATASET."""
+    scorer = SafetyPredictor.load(predictor).scorer
+    files.write_bytes(out, forecast_picture(scorer, SafetyDataset(dataset), episode, step))
+    click.echo(f"Wrote {out}")
+
+
+@commands.command()
+@click.argument("recipe")
+@click.option("--size", default="small", help="One of the recipe's sizes, such as paper.")
+@click.option("--work-dir", type=_FOLDER, help="For stages and tables.  [default: runs/NAME-SIZE]")
+@_workers
+def reproduce(recipe: str, size: str, work_dir: Path | None, workers: Workers) -> None:
+    """Run the paper's five comparisons as RECIPE says: a file or a shipped name. Resumable."""
+    require_extra("train", "reproduce", "torch", "netcal", "onnx", "safetensors", "matplotlib")
+    from gym_safety_predict.reproduction import plan, sweep
+
+    settings = recipes.read_recipe(plan.ReproductionRecipe, recipe)
+    if size not in settings.size:
+        raise SafetyPredictError(
+            f"unknown size {size!r}{files.suggestion(size, list(settings.size))}"
+        )
+    folder = (work_dir or Path("runs", f"{settings.name}-{size}")).absolute()
+    click.echo(f"Wrote {sweep.Sweep(settings, settings.size[size], folder).run(workers)}")
+
+
 def _rollouts(controller: Sequence[str], episodes: int | None, **rest: Any) -> Rollouts:
     if not controller or episodes is None:
         raise click.UsageError("Playing episodes takes --controller and --episodes.")
@@ -234,14 +297,14 @@ def _rollouts(controller: Sequence[str], episodes: int | None, **rest: Any) -> R
 
 
 def _episodes(
-    predictor: SafetyPredictor,
+    scorer: Scorer,
     dataset: Path | None,
-    work_dir: Path | None,
-    workers: int,
+    work_dir: Path,
+    workers: Workers,
     **playing: Any,
 ) -> SafetyDataset | ScoredEpisodes:
     if dataset is None:
-        return score_rollouts(predictor, _rollouts(**playing), workers=workers, work_dir=work_dir)
+        return score_rollouts(scorer, _rollouts(**playing), workers=workers, work_dir=work_dir)
     if playing["episodes"] is not None:
         raise click.UsageError("Give a DATASET or --episodes, not both.")
     recorded = SafetyDataset(dataset)
@@ -251,6 +314,7 @@ def _episodes(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. A user's mistake is one line, with no traceback."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    sys.path.append(str(Path.cwd()))  # So that module:name finds the user's own files.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: click.echo(

@@ -15,11 +15,11 @@ class SafetyPredictWarning(UserWarning):
     """The result holds, but is weaker than the user may expect."""
 
 
-def require_training_extra(purpose: str, *modules: str) -> None:
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise an error that names the install command if one of `modules` is missing."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise SafetyPredictError(
-                f"{purpose} needs {module}, which comes with the 'train' extra. "
-                "In a clone of gym-safety-predict, run: pip install '.[train]'"
+                f"{purpose} needs {module}, which comes with the {extra!r} extra. "
+                f"In a clone of gym-safety-predict, run: pip install '.[{extra}]'"
             )

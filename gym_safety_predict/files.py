@@ -127,12 +127,17 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read_verified(path: Path, digest: str) -> bytes:
-    """Read a file that must be the one its manifest describes."""
+def read(path: Path) -> bytes:
+    """A file's content."""
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise SafetyPredictError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_verified(path: Path, digest: str) -> bytes:
+    """Read a file that must be the one its manifest describes."""
+    content = read(path)
     if sha256(content) != digest:
         raise SafetyPredictError(f"{path} is damaged, or is not the file that its manifest names")
     return content

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gym_safety_predict import files, storage
+from gym_safety_predict import files, parallel, storage
 from gym_safety_predict.calibrating import fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
-from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.errors import require_extra
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import Evaluation, evaluate
 from gym_safety_predict.report.page import write_report
@@ -33,12 +33,12 @@ class Pipeline:
 
     recipe: PredictorRecipe
     work_dir: Path
-    workers: int = 1
+    workers: parallel.Workers = 1
     progress: bool = True
 
     def run(self, out: Path, overwrite: bool = False) -> dict[str, Evaluation]:
         """Save the predictor in `out` and the reports in the working folder."""
-        require_training_extra("run", "torch", "netcal", "onnx", "safetensors", "matplotlib")
+        require_extra("train", "run", "torch", "netcal", "onnx", "safetensors", "matplotlib")
         for each in (*self.recipe.calibrate, *self.recipe.test.values()):
             self._rollouts(each).identity()  # A wrong name fails now, not after the training.
         predictor = self.predictor()
@@ -86,7 +86,7 @@ class Pipeline:
         identity = self._rollouts(part).identity()
         path = self._place("calibration", scorer.spec, settings, identity).with_suffix(".json")
         if not path.exists():
-            scored = scorer.scored(self.held_out(scorer, part), self.progress)
+            scored = scorer.scored(self.held_out(scorer, part), self.progress, self.workers)
             scorer.refuse_trained_on(scored)
             sets = fit_calibrations(scored, scorer.spec, settings)
             files.write_record(path, _Calibrations(sets=sets))
@@ -96,8 +96,15 @@ class Pipeline:
         """Evaluate on one test set, with its controller's own calibration if there is one."""
         episodes = self.held_out(predictor.scorer, self.recipe.test[name])
         drivers = {episode.info.controller for episode in episodes}
-        own = drivers.pop() if len(drivers) == 1 and drivers <= set(predictor.controllers) else None
-        evaluation = evaluate(predictor, episodes, controller=own, progress=self.progress)
+        named = {
+            c.controller
+            for c in predictor.manifest.calibrations
+            if c.variant == episodes.env.variant
+        }
+        own = drivers.pop() if len(drivers) == 1 and drivers <= named else None
+        evaluation = evaluate(
+            predictor, episodes, controller=own, workers=self.workers, progress=self.progress
+        )
         frames = episodes if isinstance(episodes, SafetyDataset) else None
         write_report(
             evaluation, self.work_dir / "reports" / name, f"{self.recipe.name}: {name}", frames
@@ -124,7 +131,8 @@ class Pipeline:
             part.episodes,
             part.seed,
             recipe.safety,
-            recipe.env_kwargs,
+            recipe.env_kwargs if part.env_kwargs is None else part.env_kwargs,
+            recipe.frames,
         )
 
     def _place(self, stage: str, *inputs: Any) -> Path:

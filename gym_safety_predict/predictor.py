@@ -1,13 +1,14 @@
 """A trained model with its preprocessing, calibration and bounds."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gym_safety_predict import files, storage
+from gym_safety_predict import files, foreign, storage
 from gym_safety_predict.calibrating import (
     Chances,
     Prediction,
@@ -16,19 +17,22 @@ from gym_safety_predict.calibrating import (
 )
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.labels import checked_horizons, label_index
+from gym_safety_predict.data.observations import Layout
 from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.errors import SafetyPredictError, SafetyPredictWarning
-from gym_safety_predict.scoring import ScoredEpisodes, Scorer, actions_before
+from gym_safety_predict.parallel import Workers
+from gym_safety_predict.scoring import CHUNK_FRAMES, ScoredEpisodes, Scorer, actions_before
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.tasks import task_named
 
-_CHUNK_FRAMES = 64
+CalibrationData = SafetyDataset | ScoredEpisodes | files.PathLike
 
 
 class SafetyPredictor:
     """Turns frames and past actions into calibrated chances of being safe, with intervals.
 
-    Make one with `load` or `fit`. It never changes: `calibrate` returns another.
+    Make one with `load`, `fit`, `from_function`, `from_torch` or `from_onnx`. It is always
+    calibrated, and never changes: `calibrate` returns another.
 
     Example:
         >>> predictor = SafetyPredictor.load("carracing")
@@ -48,12 +52,76 @@ class SafetyPredictor:
         )
 
     @classmethod
-    def load(cls, name_or_folder: files.PathLike) -> Self:
-        """Open a zoo predictor by its name, or a folder that `save` wrote."""
+    def load(
+        cls,
+        name_or_folder: files.PathLike,
+        function: Callable[..., Any] | None = None,
+        *,
+        preprocess: Callable[..., Any] | None = None,
+    ) -> Self:
+        """Open a zoo predictor by its name, or a folder that `save` wrote.
+
+        Code is never saved, so a predictor made with a `function` or a `preprocess` takes it again.
+        """
         folder = files.locate(name_or_folder, storage.MANIFEST, "predictor")
         manifest = files.read_versioned(storage.Manifest, folder / storage.MANIFEST)
-        scorer = Scorer(manifest.model, *storage.read_model(folder, manifest.model))
+        model = manifest.model
+        scorer = Scorer(model, *storage.read_model(folder, model))
+        if model.foreign:
+            scorer = foreign.reopen(model, model.foreign, scorer.graph, function, preprocess)
+        elif function or preprocess:
+            raise SafetyPredictError(f"the predictor in {folder} takes no function or preprocess")
         return cls(scorer, manifest.calibrations, manifest.quality)
+
+    @classmethod
+    def from_function(
+        cls, function: Callable[..., Any], dataset: SafetyDataset | files.PathLike, **options: Any
+    ) -> Self:
+        """Calibrate any trained model, on episodes that it was not trained on.
+
+        The function maps a batch of frames to one output each, or to one for each horizon. That
+        score is calibrated for both labels.
+
+        Args:
+            function: Called as `function(frames)`, or with `use_actions` as
+                `function(frames, actions)`.
+            dataset: A dataset or its folder.
+            **options: Those below, and the keywords of `calibrate`.
+
+        Keyword Args:
+            horizons: The steps ahead to calibrate for, in rising order. Required.
+            output: "probability" (the default), "logit", or with two classes on the last axis
+                "class-probabilities" or "class-logits".
+            safe_class: 0 if the output is for "unsafe", or if that is the second class.
+            window: Gives the inputs a second axis, with the last `window` steps, oldest first.
+            preprocess: Maps one uint8 frame, (H, W) or (H, W, 3), to the array the model takes.
+            use_actions: Whether to pass the encoded action that led to each frame.
+        """
+        return cls._adopt(foreign.adopt, dataset, function=function, **options)
+
+    @classmethod
+    def from_torch(
+        cls, module: Any, dataset: SafetyDataset | files.PathLike, **options: Any
+    ) -> Self:
+        """As `from_function`, for a module that takes floats. A copy of it runs, without torch."""
+        return cls._adopt(foreign.adopt_torch, dataset, module=module, **options)
+
+    @classmethod
+    def from_onnx(
+        cls, path: files.PathLike, dataset: SafetyDataset | files.PathLike, **options: Any
+    ) -> Self:
+        """As `from_function`, for the first output of an ONNX file that holds its own weights."""
+        return cls._adopt(foreign.adopt, dataset, graph=files.read(Path(path)), **options)
+
+    @classmethod
+    def _adopt(
+        cls, adopt: Callable[..., Scorer], dataset: SafetyDataset | files.PathLike, **options: Any
+    ) -> Self:
+        names = [field.name for field in fields(Settings) if field.name in options]
+        settings = Settings(**{name: options.pop(name) for name in names})
+        episodes = SafetyDataset.of(dataset)
+        scorer = adopt(episodes.env, **options)
+        return cls(scorer, fit_calibrations(scorer.scored(episodes), scorer.spec, settings))
 
     @classmethod
     def of(cls, predictor: Self | files.PathLike) -> Self:
@@ -79,10 +147,13 @@ class SafetyPredictor:
     @property
     def controllers(self) -> list[str]:
         """The controllers that have a calibration of their own."""
-        return [each.controller for each in self.manifest.calibrations if each.controller]
+        return list(dict.fromkeys(c.controller for c in self.manifest.calibrations if c.controller))
 
     def __repr__(self) -> str:
         return f"SafetyPredictor({self.manifest.model.env}, horizons {list(self.horizons)})"
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It never changes, and Gymnasium copies a wrapper's arguments often.
 
     def horizon_index(self, horizon: int) -> int:
         """The position of a horizon on the last axis of scores."""
@@ -92,19 +163,30 @@ class SafetyPredictor:
             )
         return self.horizons.index(horizon)
 
-    def calibration(self, controller: str | None = None) -> storage.CalibrationSet:
-        """A controller's own calibration, or the default one."""
-        for each in self.manifest.calibrations:
+    def calibration(
+        self, controller: str | None = None, variant: str | None = None
+    ) -> storage.CalibrationSet:
+        """A controller's own calibration, or the default one, for a variant of the task's env."""
+        every = self.manifest.calibrations
+        fitting = [each for each in every if variant is None or each.variant in (None, variant)]
+        if not fitting:
+            known = " or ".join(dict.fromkeys(str(each.variant) for each in every))
+            raise SafetyPredictError(
+                f"the predictor is calibrated for an env that {known}, and this one {variant}; "
+                "make a calibration for it with calibrate()"
+            )
+        for each in fitting:
             if controller is None or controller == each.controller:
                 return each
         raise SafetyPredictError(
             f"the predictor has no calibration for the controller {controller!r}, only for "
-            f"{self.controllers}; leave controller= out, or make one with calibrate()"
+            f"{[each.controller for each in fitting if each.controller]}; leave controller= out, "
+            "or make one with calibrate()"
         )
 
-    def chances(self, controller: str | None = None) -> Chances:
+    def chances(self, controller: str | None = None, variant: str | None = None) -> Chances:
         """The map from scores to chances and intervals that holds for `controller`."""
-        calibration = self.calibration(controller)
+        calibration = self.calibration(controller, variant)
         if not calibration.bounding_controllers:
             needed = fewest_held_out_controllers(calibration.alpha)
             warnings.warn(
@@ -124,6 +206,7 @@ class SafetyPredictor:
         horizon: int | None = None,
         label: str = "at",
         controller: str | None = None,
+        variant: str | None = None,
     ) -> Prediction:
         """What the wrapper would report over an episode, without an env.
 
@@ -133,13 +216,14 @@ class SafetyPredictor:
             horizon: One of `horizons`; the default is the shortest.
             label: "at" or "throughout".
             controller: One of `controllers`, to use its own calibration.
+            variant: A dataset's `env.variant`, where the task has several.
 
         Returns:
             Arrays `score`, `chance`, `lower`, `upper` and `ready`, each of length T+1.
         """
         (steps,) = checked_horizons([self.horizons[0] if horizon is None else horizon])
         head = (slice(None), label_index(label), self.horizon_index(steps))
-        chances, model = self.chances(controller), self.manifest.model
+        chances, model = self.chances(controller, variant), self.manifest.model
         task, actions = task_named(model.env.task), np.asarray(actions)
         spaces = task.equivalent_actions(model.env.actions)
         space = next((s for s in spaces if s.shape == actions.shape[1:]), model.env.actions)
@@ -148,11 +232,11 @@ class SafetyPredictor:
             raise SafetyPredictError(
                 f"expected one more frame than actions, got {len(frames)} and {len(encoded) - 1}"
             )
+        plain = Layout.like(frames[0])
+        checked_frame(task.viewed(plain(frames[0])), model.env.frame_shape)
         chunks = (
-            model.preprocessing.batch(
-                [checked_frame(f, model.env.frame_shape) for f in frames[i : i + _CHUNK_FRAMES]]
-            )
-            for i in range(0, len(frames), _CHUNK_FRAMES)
+            self.scorer.prepared(map(plain, frames[start : start + CHUNK_FRAMES]))
+            for start in range(0, len(frames), CHUNK_FRAMES)
         )
         every = chances.over_episode(self.scorer.score_episode(chunks, encoded))
         return Prediction(
@@ -161,13 +245,15 @@ class SafetyPredictor:
 
     def calibrate(
         self,
-        dataset: SafetyDataset | ScoredEpisodes | files.PathLike,
+        dataset: CalibrationData,
         *,
+        horizons: int | Sequence[int] | None = None,
         alpha: float = 0.05,
         bins: int = 10,
         method: str = "episode",
         calibrators: Sequence[str] | None = None,
         seed: int = 0,
+        workers: Workers = 1,
     ) -> Self:
         """Return the same model, calibrated and bounded on other episodes.
 
@@ -175,12 +261,33 @@ class SafetyPredictor:
         default. Calibrations for other named controllers are kept.
 
         `dataset` is a dataset, its folder, or the result of `score_rollouts`; episodes that the
-        model was trained on are refused. The keywords are those of `gym_safety_predict.calibrate`.
+        model was trained on are refused. A composite predictor takes other `horizons`, up to the
+        longest that it was trained for, and then keeps no earlier calibration. `workers` is as
+        for `collect`, and the other keywords are those of `gym_safety_predict.calibrate`.
         """
         settings = Settings(alpha, bins, method, calibrators, seed)
         given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
         self.scorer.refuse_trained_on(given)
-        fresh = fit_calibrations(self.scorer.scored(given), self.manifest.model, settings)
+        scorer = self.scorer_for(horizons)
+        fresh = fit_calibrations(scorer.scored(given, workers=workers), scorer.spec, settings)
         replaced = {None, *(each.controller for each in fresh)}
-        kept = [each for each in self.manifest.calibrations if each.controller not in replaced]
-        return type(self)(self.scorer, [*fresh, *kept])
+        kept = [
+            each
+            for each in (self.manifest.calibrations if scorer is self.scorer else ())
+            if each.controller not in replaced or given.env.variant not in (None, each.variant)
+        ]
+        return type(self)(scorer, [*fresh, *kept])
+
+    def scorer_for(self, horizons: int | Sequence[int] | None) -> Scorer:
+        """The model, set to other horizons if it is one that forecasts."""
+        model = self.manifest.model
+        wanted = self.horizons if horizons is None else tuple(sorted(checked_horizons(horizons)))
+        if wanted == self.horizons:
+            return self.scorer
+        if wanted[-1] > (model.horizon_limit or 0):
+            limit = f"any horizon up to {model.horizon_limit}" if model.horizon_limit else None
+            raise SafetyPredictError(
+                f"the model serves {limit or f'the horizons {list(self.horizons)}'}, got {horizons}"
+            )
+        changed = model.model_copy(update={"horizons": wanted})
+        return Scorer(changed, self.scorer.graph, self.scorer.weights)

@@ -1,5 +1,6 @@
 """ONNX graphs that can be copied and pickled, and that use one thread unless asked for more."""
 
+import os
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -18,15 +19,32 @@ class Graph:
     ) -> None:
         self.content = content
         self._arguments = (content, threads, fixed_sizes)
-        self._session = _open(*self._arguments)
+        # A forked process has none of its parent's threads, so it must not share a session's pool.
+        self._session, self.input_names = _open(*self._arguments, os.getpid() if threads > 1 else 0)
 
     def run(self, **inputs: np.ndarray) -> list[np.ndarray]:
         """Return every output."""
         outputs: list[np.ndarray] = self._session.run(None, inputs)
         return outputs
 
+    def first_output(self, *inputs: np.ndarray) -> np.ndarray:
+        """Run anyone's graph on a batch, in its own number type and batch size."""
+        nodes = self._session.get_inputs()
+        if len(nodes) != len(inputs):
+            raise SafetyPredictError(
+                f"the ONNX graph takes the inputs {self.input_names}; expected frames, and with "
+                "use_actions=True then actions"
+            )
+        if nodes[0].shape[:1] == [1] and len(inputs[0]) > 1:
+            rows = zip(*(each[:, None] for each in inputs), strict=True)
+            return np.concatenate([np.atleast_1d(self.first_output(*row)) for row in rows])
+        typed = {
+            n.name: x.astype(_dtype(n), copy=False) for n, x in zip(nodes, inputs, strict=True)
+        }
+        return self.run(**typed)[0]
+
     def input_shape(self, name: str) -> list[int]:
-        """The shape of an input whose dimensions are all fixed."""
+        """The shape of an input."""
         return next(list(node.shape) for node in self._session.get_inputs() if node.name == name)
 
     def bind(self) -> tuple[Callable[[], None], dict[str, np.ndarray]]:
@@ -37,8 +55,7 @@ class Graph:
             (self._session.get_outputs(), binding.bind_ortvalue_output),
         ):
             for node in nodes:
-                dtype = np.uint8 if node.type == "tensor(uint8)" else np.float32
-                buffers[node.name] = np.zeros(node.shape, dtype)
+                buffers[node.name] = np.zeros(node.shape, _dtype(node))
                 bind(node.name, onnxruntime.OrtValue.ortvalue_from_numpy(buffers[node.name]))
         return partial(self._session.run_with_iobinding, binding), buffers
 
@@ -46,8 +63,15 @@ class Graph:
         return Graph, self._arguments
 
 
+def _dtype(node: Any) -> str:
+    name = node.type.removeprefix("tensor(").removesuffix(")")
+    return "float32" if name == "float" else name
+
+
 @lru_cache(maxsize=16)  # Sessions hold no state, so copies of an env can share one.
-def _open(content: bytes, threads: int, fixed_sizes: tuple[tuple[str, int], ...]) -> Any:
+def _open(
+    content: bytes, threads: int, fixed_sizes: tuple[tuple[str, int], ...], process: int
+) -> tuple[Any, list[str]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -55,6 +79,7 @@ def _open(content: bytes, threads: int, fixed_sizes: tuple[tuple[str, int], ...]
     for name, size in fixed_sizes:
         options.add_free_dimension_override_by_name(name, size)
     try:
-        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise SafetyPredictError(f"cannot run the ONNX graph: {error}") from None
+    return session, [node.name for node in session.get_inputs()]

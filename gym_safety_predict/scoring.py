@@ -1,29 +1,41 @@
-"""Running a trained model, on whole episodes or a step at a time, without torch."""
+"""Running a trained model on whole episodes, without torch."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from gym_safety_predict import parallel
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import Episode, distinct
-from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec, checked_frame
+from gym_safety_predict.data.labels import label_tables
+from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.runtime import Graph
+from gym_safety_predict.stats.outcomes import UNKNOWN
 from gym_safety_predict.storage import ModelSpec
 from gym_safety_predict.tasks import task_named
+
+CHUNK_FRAMES = 64
+_EPISODES_A_JOB = 8
 
 
 @dataclass(frozen=True, eq=False)
 class ScoredEpisodes(Sequence[Episode]):
-    """Episodes with a model's scores, (observation, label, horizon) for each, and no frames."""
+    """Episodes with a model's scores, (observation, label, horizon) for each, and no frames.
+
+    A costly model leaves NaN at the steps that it passes over.
+    """
 
     episodes: Sequence[Episode]
     scores: Sequence[np.ndarray]
-    graph_sha256: str
+    model_digest: str
+    env: EnvSpec
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -35,11 +47,18 @@ class ScoredEpisodes(Sequence[Episode]):
         """Some of the episodes."""
         chosen = list(indices)
         episodes, scores = [self.episodes[i] for i in chosen], [self.scores[i] for i in chosen]
-        return ScoredEpisodes(episodes, scores, self.graph_sha256)
+        return replace(self, episodes=episodes, scores=scores)
 
     def distinct(self) -> "ScoredEpisodes":
         """Without replays, which would pass for independent evidence."""
         return self.select(distinct(self.episodes))
+
+    def label_tables(self, horizons: Sequence[int]) -> list[np.ndarray]:
+        """The labels of the steps that were scored."""
+        tables = list(label_tables(self.episodes, horizons))
+        for table, scores in zip(tables, self.scores, strict=True):
+            table[np.isnan(scores[:, 0, 0])] = UNKNOWN
+        return tables
 
 
 def actions_before(actions: Any, encoder: ActionEncoder) -> np.ndarray:
@@ -57,13 +76,60 @@ class Scorer:
     def __init__(self, spec: ModelSpec, graph: bytes, weights: bytes) -> None:
         self.spec, self.graph, self.weights = spec, graph, weights
 
+    def empty_memory(self, batch: int) -> np.ndarray:
+        """The memory of `batch` episodes that have not begun."""
+        return np.zeros((batch, *self._graph(batch, 1).input_shape("memory")[1:]), np.float32)
+
+    def run(
+        self,
+        frames: np.ndarray,
+        actions: np.ndarray,
+        memory: np.ndarray,
+        picked: np.ndarray | None = None,
+        threads: int = 1,
+    ) -> list[np.ndarray]:
+        """Scores for (batch, time) steps or the `picked` times, the next memory, and forecasts."""
+        graph = self._graph(len(frames), threads)
+        every = np.arange(frames.shape[1])
+        inputs = {"frames": frames, "actions": actions, "memory": memory}
+        inputs |= {"picked": every if picked is None else picked}
+        inputs |= {"horizons": np.array(self.spec.horizons, np.int64)}
+        outputs = graph.run(**{name: inputs[name] for name in graph.input_names})
+        if picked is not None and "picked" not in graph.input_names:
+            outputs[0] = outputs[0][:, picked]
+        return outputs
+
+    def _graph(self, batch: int, threads: int) -> Graph:
+        return Graph(self.graph, threads, (("batch" if batch == 1 else "time", 1),))
+
+    def bind(self, threads: int) -> tuple[Callable[[], None], dict[str, np.ndarray]]:
+        """A function that scores one step of one env in place, and its buffers."""
+        if not self.spec.foreign:
+            graph = Graph(self.graph, threads, (("batch", 1), ("time", 1)))
+            if "picked" not in graph.input_names:
+                return graph.bind()
+        buffers: dict[str, np.ndarray] = {
+            "frames": np.zeros((1, 1, *self.spec.input_shape), np.uint8),
+            "actions": np.zeros((1, 1, self.encoder_for(self.spec.env).size), np.float32),
+            "memory": self.empty_memory(1),
+        }
+        inputs = list(buffers.values())
+        scores = buffers["scores"] = np.zeros((1, 1, 2, len(self.spec.horizons)), np.float32)
+        memory = buffers["next_memory"] = self.empty_memory(1)
+
+        def run() -> None:
+            scores[:], memory[:], *_ = self.run(inputs[0], inputs[1], inputs[2], threads=threads)
+
+        return run, buffers
+
     def encoder_for(self, env: EnvSpec) -> ActionEncoder:
         """The encoder of this env's actions. An env that does not fit the model is refused."""
         own, task = self.spec.env, task_named(self.spec.env.task)
         supported = task.equivalent_actions(own.actions)
-        if env.frame_shape != own.frame_shape:
+        if env.frame_shape and task.viewed_shape(env.frame_shape) != own.frame_shape:
             raise SafetyPredictError(
-                f"the predictor takes frames of shape {own.frame_shape}, got {env.frame_shape}"
+                f"the predictor takes frames of shape {own.frame_shape}, got {env.frame_shape}; "
+                "wrap the env before frames are resized or turned grey"
             )
         if env.actions not in supported:
             raise SafetyPredictError(
@@ -78,34 +144,70 @@ class Scorer:
             )
         return task.action_encoder(env.actions)
 
-    def score_episode(self, frame_chunks: Iterable[np.ndarray], actions: np.ndarray) -> np.ndarray:
-        """Scores for preprocessed frames, in consecutive chunks, and their `actions_before`."""
-        graph = Graph(self.graph, fixed_sizes=(("batch", 1),))
-        memory, scores, start = np.zeros(graph.input_shape("memory"), np.float32), [], 0
+    def prepared(self, frames: Iterable[np.ndarray]) -> np.ndarray:
+        """Plain frames as the model takes them."""
+        task, preprocessing = task_named(self.spec.env.task), self.spec.preprocessing
+        viewed = [task.viewed(frame) for frame in frames]
+        return preprocessing.batch(viewed) if preprocessing else np.array(viewed)
+
+    def score_episode(
+        self, frame_chunks: Iterable[np.ndarray], actions: np.ndarray, sampled: str | None = None
+    ) -> np.ndarray:
+        """Scores for `prepared` frames, in consecutive chunks, and their `actions_before`.
+
+        Given an episode's fingerprint as `sampled`, only one step in `spec.score_every` is scored.
+        """
+        every = self.spec.score_every if sampled else 1
+        until_scored = (zlib.crc32((sampled or "").encode()) - np.arange(len(actions))) % every
+        scores = np.full((len(actions), 2, len(self.spec.horizons)), np.nan, np.float32)
+        memory, start = self.empty_memory(1), 0
         for frames in frame_chunks:
-            recent = actions[None, start : start + len(frames)]
-            chunk, memory = graph.run(frames=frames[None], actions=recent, memory=memory)
-            scores.append(chunk[0])
-            start += len(frames)
-        return _finite(np.concatenate(scores))
+            # Frames in no scored step's window can be left out.
+            kept = np.flatnonzero(until_scored[start:][: len(frames)] < self.spec.window.length)
+            steps, start = start + kept, start + len(frames)
+            if not len(kept):
+                continue
+            picked = np.flatnonzero(until_scored[steps] == 0)
+            asked = picked if len(picked) else np.zeros(1, int)  # Graphs fail on empty batches.
+            chunk, memory, *_ = self.run(frames[None, kept], actions[None, steps], memory, asked)
+            if math.isnan(chunk.sum()):
+                raise SafetyPredictError(
+                    "the model's scores are NaN; was an action NaN or infinite?"
+                )
+            scores[steps[picked]] = chunk[0, : len(picked)]
+        return scores
 
     def scored(
-        self, dataset: SafetyDataset | ScoredEpisodes, progress: bool = False
+        self,
+        dataset: SafetyDataset | ScoredEpisodes,
+        progress: bool = False,
+        workers: parallel.Workers = 1,
     ) -> ScoredEpisodes:
         """Score a dataset's episodes. Episodes that this model has scored already pass through."""
         if isinstance(dataset, ScoredEpisodes):
-            if dataset.graph_sha256 != self.spec.graph_sha256:
+            if dataset.model_digest != self.spec.digest:
                 raise SafetyPredictError("these episodes were scored by another predictor's model")
             return dataset
+        self.encoder_for(dataset.env)
+        numbers = range(len(dataset))
+        parts = (
+            dataset.select(numbers[i : i + _EPISODES_A_JOB]) for i in numbers[::_EPISODES_A_JOB]
+        )
+        done = parallel.run_all([functools.partial(self._score_all, p) for p in parts], workers)
+        each: Iterator[np.ndarray] = (scores for part in done for scores in part)
+        scores = list(tqdm(each, "scoring", len(dataset), disable=not progress))
+        return ScoredEpisodes(list(dataset), scores, self.spec.digest, dataset.env)
+
+    def _score_all(self, dataset: SafetyDataset) -> list[np.ndarray]:
         encoder = self.encoder_for(dataset.env)
-        scores = [
+        return [
             self.score_episode(
-                dataset.frame_chunks(index, self.spec.preprocessing),
-                actions_before(dataset[index].actions, encoder),
+                map(self.prepared, dataset.frame_chunks(index)),
+                actions_before(episode.actions, encoder),
+                episode.info.fingerprint,
             )
-            for index in tqdm(range(len(dataset)), "scoring", disable=not progress)
+            for index, episode in enumerate(dataset)
         ]
-        return ScoredEpisodes(list(dataset), scores, self.spec.graph_sha256)
 
     def refuse_trained_on(self, episodes: Sequence[Episode]) -> None:
         """Refuse the model's own training episodes, on which its scores are too good."""
@@ -115,48 +217,3 @@ class Scorer:
                 f"the model was trained on {seen} of these {len(episodes)} episodes, which would "
                 "make its chances look better than they are; record new episodes with other seeds"
             )
-
-
-def _finite(scores: np.ndarray) -> np.ndarray:
-    if math.isnan(scores.sum()):
-        raise SafetyPredictError("the model's scores are NaN; was a recent action NaN or infinite?")
-    return scores
-
-
-class LiveScorer:
-    """Scores one env's observations as they arrive, in buffers that are allocated once."""
-
-    def __init__(self, scorer: Scorer, env: EnvSpec, threads: int = 1) -> None:
-        self._arguments = (scorer, env, threads)
-        self._encoder, self._frame_shape = scorer.encoder_for(env), env.frame_shape
-        self._preprocess = scorer.spec.preprocessing
-        graph = Graph(scorer.graph, threads, (("batch", 1), ("time", 1)))
-        self._run, buffers = graph.bind()
-        self._frame, self._action = buffers["frames"][0, 0], buffers["actions"][0]
-        self._memory, self._next_memory = buffers["memory"], buffers["next_memory"]
-        self._scores = buffers["scores"][0, 0]
-
-    def start(self, observation: Any) -> np.ndarray:
-        """Scores (label, horizon) for an episode's first observation, valid until the next call."""
-        self._next_memory[:] = self._action[:] = 0
-        return self.score(observation)
-
-    def take_action(self, action: Any) -> None:
-        """Note the action, before the env or anyone else can overwrite it."""
-        encoded = self._encoder(action)
-        if len(encoded) != 1 or not math.isfinite(sum(encoded.tolist()[0])):
-            raise SafetyPredictError(f"expected one finite action, got {action!r}")
-        self._action[:] = encoded
-
-    def score(self, observation: Any) -> np.ndarray:
-        """Scores for the observation that the last action led to."""
-        self._preprocess(checked_frame(observation, self._frame_shape), self._frame)
-        self._memory[:] = self._next_memory
-        self._run()
-        return self._scores
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LiveScorer, self._arguments, (self._next_memory.copy(),)
-
-    def __setstate__(self, state: tuple[np.ndarray]) -> None:
-        self._next_memory[:] = state[0]

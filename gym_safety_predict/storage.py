@@ -18,20 +18,48 @@ MANIFEST = "predictor.json"
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
+class ForeignSpec(files.Record):
+    """How to call a model that someone else trained."""
+
+    output: Literal["probability", "logit", "class-probabilities", "class-logits"]
+    safe_class: Literal[0, 1]
+    has_window_axis: bool
+    #: Whether it needs the user's `preprocess` function.
+    preprocessed: bool
+    #: Its outputs on made-up frames, by which `load` recognises the user's code.
+    probe: tuple[float | None, ...] = ()
+
+
 class ModelSpec(files.Record):
     """A trained model: what it takes, what it gives, and what it learnt from."""
 
     name: str
     env: EnvSpec
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None
     window: Window
     horizons: tuple[PositiveInt, ...] = Field(min_length=1)
     uses_actions: bool
-    graph_sha256: Digest
-    weights_sha256: Digest
-    training_controllers: tuple[str, ...]
+    #: For a model that forecasts, the longest horizon that it can be calibrated for.
+    horizon_limit: PositiveInt | None = None
+    #: Calibration and evaluation score one step in this many.
+    score_every: PositiveInt = 1
+    foreign: ForeignSpec | None = None
+    graph_sha256: Digest | None
+    weights_sha256: Digest | None = None
+    training_controllers: tuple[str, ...] = ()
     #: The fingerprints of the episodes that it was trained or early-stopped on.
-    training_episodes: tuple[str, ...]
+    training_episodes: tuple[str, ...] = ()
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of a frame as the model's scorer takes it."""
+        small = self.preprocessing
+        return (small.height, small.width) if small else self.env.frame_shape
+
+    @property
+    def digest(self) -> str:
+        """Differs between models that score differently."""
+        return files.sha256(self.model_dump_json(exclude={"training_episodes"}).encode())
 
 
 class CalibrationSet(files.Record):
@@ -40,6 +68,8 @@ class CalibrationSet(files.Record):
     #: "one": the controller that drove. "new": any controller like those that drove.
     scope: Literal["one", "new"]
     controller: str | None
+    #: The variant of the task's env that it holds for.
+    variant: str | None = None
     #: The controllers whose episodes give the bounds.
     bounding_controllers: int
     alpha: float
@@ -69,7 +99,7 @@ class Manifest(files.Record):
     format: Literal["gym-safety-predict predictor"] = "gym-safety-predict predictor"
     version: int = 1
     model: ModelSpec
-    #: The first is the default.
+    #: For each variant of the env, the first is the default.
     calibrations: tuple[CalibrationSet, ...] = Field(min_length=1)
     quality: tuple[Quality, ...] = ()
 
@@ -82,14 +112,10 @@ class Manifest(files.Record):
         return self
 
 
-def graph_path(folder: Path, model: ModelSpec) -> Path:
+def _model_files(folder: Path, model: ModelSpec) -> list[tuple[Path, str | None]]:
     """Files are named by content, so a save cannot damage the predictor that it replaces."""
-    return folder / f"model-{model.graph_sha256[:8]}.onnx"
-
-
-def weights_path(folder: Path, model: ModelSpec) -> Path:
-    """Where the torch weights are."""
-    return folder / f"weights-{model.weights_sha256[:8]}.safetensors"
+    digests = {"model-{}.onnx": model.graph_sha256, "weights-{}.safetensors": model.weights_sha256}
+    return [(folder / name.format(str(digest)[:8]), digest) for name, digest in digests.items()]
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -104,17 +130,19 @@ def check_free(folder: Path, overwrite: bool) -> None:
 
 
 def write_model(folder: Path, model: ModelSpec, graph: bytes, weights: bytes) -> None:
-    """Write a model's two files."""
-    files.write_bytes(graph_path(folder, model), graph)
-    files.write_bytes(weights_path(folder, model), weights)
+    """Write the files that a model has."""
+    for (path, digest), content in zip(_model_files(folder, model), (graph, weights), strict=True):
+        if digest:
+            files.write_bytes(path, content)
 
 
 def read_model(folder: Path, model: ModelSpec) -> tuple[bytes, bytes]:
-    """Read and verify a model's graph and weights."""
-    return (
-        files.read_verified(graph_path(folder, model), model.graph_sha256),
-        files.read_verified(weights_path(folder, model), model.weights_sha256),
+    """Read and verify a model's graph and weights; empty where it has none."""
+    graph, weights = (
+        files.read_verified(path, digest) if digest else b""
+        for path, digest in _model_files(folder, model)
     )
+    return graph, weights
 
 
 def write(folder: Path, manifest: Manifest, graph: bytes, weights: bytes, overwrite: bool) -> None:
@@ -122,9 +150,8 @@ def write(folder: Path, manifest: Manifest, graph: bytes, weights: bytes, overwr
     check_free(folder, overwrite)
     stale = set()
     with contextlib.suppress(SafetyPredictError):
-        old = files.read_versioned(Manifest, folder / MANIFEST).model
-        stale = {graph_path(folder, old), weights_path(folder, old)}
+        stale = set(_model_files(folder, files.read_versioned(Manifest, folder / MANIFEST).model))
     write_model(folder, manifest.model, graph, weights)
     files.write_record(folder / MANIFEST, manifest)
-    for path in stale - {graph_path(folder, manifest.model), weights_path(folder, manifest.model)}:
+    for path, _ in stale - set(_model_files(folder, manifest.model)):
         path.unlink(missing_ok=True)

@@ -1,9 +1,15 @@
 """The pretrained predictors and controllers that ship with the package."""
 
 import re
+from collections.abc import Callable
 
 from gym_safety_predict import files, storage
-from gym_safety_predict.controllers import Controller, dqn, drivers
+from gym_safety_predict.controllers import Controller, car_drivers, dqn, pole_drivers
+
+_FAMILIES: dict[str, Callable[..., Controller]] = {
+    "carracing": car_drivers.make_driver,
+    "cartpole": pole_drivers.make_driver,
+}
 
 
 def predictors() -> list[str]:
@@ -21,7 +27,7 @@ def load_controller(name: files.PathLike) -> Controller:
 
     Args:
         name: One of `controllers()`, a folder that `train-controller` wrote, or
-            `carracing-driver-N` for any whole number N: a driver from the generated family.
+            `carracing-driver-N` or `cartpole-driver-N` for any whole number N: a generated driver.
 
     Example:
         >>> import gymnasium as gym
@@ -29,8 +35,10 @@ def load_controller(name: files.PathLike) -> Controller:
         >>> load_controller("carracing-dqn")(observation).shape
         (3,)
     """
-    if isinstance(name, str) and (driver := re.fullmatch(r"carracing-driver-(\d+)", name)):
-        return drivers.make_driver(int(driver[1]), _shipped_controller)
+    if isinstance(name, str) and (
+        driver := re.fullmatch(r"(carracing|cartpole)-driver-(\d+)", name)
+    ):
+        return _FAMILIES[driver[1]](int(driver[2]), _shipped_controller)
     return dqn.DQNController.load(files.locate(name, dqn.MANIFEST, "controller"))
 
 

@@ -6,7 +6,8 @@ from gymnasium.envs.box2d.car_racing import CarRacing
 from matplotlib.path import Path
 
 from gym_safety_predict import SafetyDataset, SafetyDatasetWrapper, SafetyLabelWrapper, zoo
-from gym_safety_predict.tasks import describe, task_of
+from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.training.decision_steps import DecisionSteps
 
 FAST = "gym_safety_predict/FastCarRacing-v0"
@@ -90,7 +91,7 @@ def test_v2_truncates_the_score():
 @pytest.mark.parametrize("action", range(5))
 def test_a_discrete_action_does_what_its_encoding_does(action):
     discrete, continuous = gym.make(FAST, continuous=False), gym.make(FAST)
-    encode = task_of(discrete).action_encoder(describe(discrete).actions)
+    encode = task_of(discrete).action_encoder(EnvReader.of(discrete).spec.actions)
     discrete.reset(seed=0)
     continuous.reset(seed=0)
     for each in [3] * 20 + [action] * 10:

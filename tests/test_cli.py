@@ -7,6 +7,7 @@ from PIL import Image
 
 from gym_safety_predict import SafetyDataset, SafetyPredictor, files, zoo
 from gym_safety_predict.cli import main
+from gym_safety_predict.reproduction.plan import ReproductionRecipe
 from gym_safety_predict.training import dqn, recipes
 
 CONTROLLER_RECIPE = """# Un petit contrôleur.
@@ -114,7 +115,7 @@ def test_run_reuses_stages_but_never_stale_ones(drifter, tmp_path, monkeypatch):
 
 def test_the_demo_shows_the_car_leaving_the_road(tmp_path, capsys):
     assert run("demo", "--out", tmp_path / "demo.gif") == 0
-    assert "Left the road at step" in capsys.readouterr().out
+    assert "Went off the road at step" in capsys.readouterr().out
     assert Image.open(tmp_path / "demo.gif").n_frames > 100
 
 
@@ -138,6 +139,12 @@ def test_a_mistake_is_one_line(tmp_path, capsys, recipe, message):
 def test_shipped_recipes_make_everything_in_the_zoo(capsys):
     made = []
     for path in files.shipped("training").glob("*.toml"):
+        if path.name.startswith("paper-"):
+            assert set(recipes.read_recipe(ReproductionRecipe, path.stem).size) == {
+                "paper",
+                "small",
+            }
+            continue
         kind = recipes.ControllerRecipe if "-dqn" in path.name else recipes.PredictorRecipe
         recipe = recipes.read_recipe(kind, path.stem)
         made += [recipe.name, *getattr(recipe, "snapshots", ())]

@@ -10,6 +10,7 @@ from gym_safety_predict.data.window import Window
 from gym_safety_predict.models.default import DefaultNetwork
 from gym_safety_predict.training import loop
 from gym_safety_predict.training.model_training import as_scorer
+from gym_safety_predict.training.recipes import Training
 from gym_safety_predict.training.tape import Tape
 
 QUICK = {"horizons": [3], "calibrators": ["isotonic"], "progress": False}
@@ -40,7 +41,7 @@ def test_training_sees_each_step_once_and_as_the_exported_graph_does(dataset, wi
         batch = tape.batch(tape.run_starts(6), 6)
         real = batch.safe.flatten() >= 0
         trained = network.scores(network.batch_outputs(batch))[real].reshape(-1, 2, 2).numpy()
-    scorer = as_scorer(network, "default", episodes, preprocessing, [2, 9])
+    scorer = as_scorer(network, Training(horizons=[2, 9]), [episodes], preprocessing)
     exported = np.concatenate(scorer.scored(episodes).scores)
     np.testing.assert_allclose(np.sort(trained, axis=0), np.sort(exported, axis=0), atol=1e-6)
     labels = batch.labels.flatten(0, 1)[real][:, 1, 1].numpy()

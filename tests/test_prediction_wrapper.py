@@ -77,11 +77,11 @@ def test_it_runs_in_vector_workers(predictor):
         (toy.Drift, {"label": "during"}, "'at' or 'throughout'"),
         (toy.Drift, {"controller": "other"}, r"only for \['wanderer'\]"),
         (lambda: toy.Drift(shape=(8, 8)), {}, r"shape \(14, 30, 3\), got \(8, 8\)"),
-        (lambda: gym.make("CartPole-v1"), {}, "uint8 image"),
+        (lambda: gym.make("CartPole-v1"), {}, "not an image"),
         (lambda: gym.wrappers.MaxAndSkipObservation(toy.Drift(), 4), {}, "frame skip of 4"),
         (lambda: MaxAndSkipEnv(toy.Drift(), 2), {}, "frame skip of 2"),
         (lambda: gym.wrappers.RepeatAction(toy.Drift(), 3), {}, "frame skip of 3"),
-        (lambda: gym.make_vec(toy.ENV_ID, 2), {}, "wrap each of its envs"),
+        (lambda: gym.make_vec(toy.ENV_ID, 2), {}, "gym_safety_predict.vector"),
         (
             lambda: gym.wrappers.TransformAction(toy.Drift(), int, gym.spaces.Discrete(2)),
             {},

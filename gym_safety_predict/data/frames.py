@@ -1,5 +1,6 @@
 """The one preprocessing of frames, shared by controllers, training and every wrapper."""
 
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -21,11 +22,25 @@ class Preprocessing(Record):
     hidden: tuple[tuple[int, int, int, int], ...] = ()
 
     @classmethod
-    def default_for(cls, frame_shape: tuple[int, ...]) -> Self:
-        """Keep the aspect ratio, with the longer side at most 64 pixels."""
-        scale = min(1.0, LONGEST_DEFAULT_SIDE / max(frame_shape[:2]))
+    def default_for(cls, frame_shape: tuple[int, ...], longest: int = LONGEST_DEFAULT_SIDE) -> Self:
+        """Keep the aspect ratio, with the longer side at most `longest` pixels."""
+        scale = min(1.0, longest / max(frame_shape[:2]))
         height, width = (max(1, round(side * scale)) for side in frame_shape[:2])
         return cls(height=height, width=width)
+
+    def resized(self, height: int, width: int) -> Self:
+        """The same at another size, hiding no less."""
+        down, across = height / self.height, width / self.width
+        hidden = [
+            (
+                int(top * down),
+                math.ceil(bottom * down),
+                int(left * across),
+                math.ceil(right * across),
+            )
+            for top, bottom, left, right in self.hidden
+        ]
+        return type(self)(height=height, width=width, hidden=hidden)
 
     def __call__(self, frame: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Map a uint8 frame, (H, W), (H, W, 1) or (H, W, 3), to uint8 (height, width)."""

@@ -1,5 +1,6 @@
 """What an env's frames and actions look like, in a form that can be stored and compared."""
 
+import math
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,9 +11,9 @@ from gym_safety_predict.files import Record
 
 
 class ActionSpace(Record):
-    """A Box or a Discrete space. A Discrete one has no shape, and its bounds are inclusive."""
+    """An action space, with inclusive bounds. A discrete one with a shape is a MultiDiscrete."""
 
-    kind: Literal["box", "discrete"]
+    kind: Literal["box", "discrete", "binary"]
     shape: tuple[int, ...] = ()
     #: None stands for an infinite bound, which JSON cannot hold.
     low: tuple[float | None, ...]
@@ -21,35 +22,55 @@ class ActionSpace(Record):
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> Self:
         """Describe a Gymnasium space."""
-        if isinstance(space, spaces.Discrete):
-            first = int(space.start)
-            return cls(kind="discrete", low=(first,), high=(first + int(space.n) - 1,))
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            first = np.ravel(space.start)
+            last = (
+                first + np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+            )
+            return cls(kind="discrete", shape=space.shape, low=first.tolist(), high=last.tolist())
+        if isinstance(space, spaces.MultiBinary):
+            size = math.prod(space.shape)
+            return cls(kind="binary", shape=space.shape, low=(0,) * size, high=(1,) * size)
         if isinstance(space, spaces.Box):
             low, high = (
                 tuple(float(np.float32(x)) if np.isfinite(x) else None for x in bound.flat)
                 for bound in (space.low, space.high)
             )
             return cls(kind="box", shape=space.shape, low=low, high=high)
-        raise SafetyPredictError(f"expected Box or Discrete actions, got {space}")
+        raise SafetyPredictError(
+            f"expected Box, Discrete, MultiDiscrete or MultiBinary actions, got {space}"
+        )
+
+    def space(self) -> spaces.Space[Any]:
+        """The Gymnasium space."""
+        if self.kind == "discrete":
+            first, count = (each.reshape(self.shape) for each in self._ranges())
+            if self.shape:
+                return spaces.MultiDiscrete(count, start=first)
+            return spaces.Discrete(int(count), start=int(first))
+        if self.kind == "binary":
+            return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
+        low, high = self._bounds()
+        return spaces.Box(low.reshape(self.shape), high.reshape(self.shape))
+
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low = np.array([-np.inf if x is None else x for x in self.low], np.float32)
+        return low, np.array([np.inf if x is None else x for x in self.high], np.float32)
 
     def __str__(self) -> str:
         if self.kind == "box":
             return f"Box({list(self.low)}, {list(self.high)})"
-        first, count = self._range()
-        return f"Discrete({count}, start={first})" if first else f"Discrete({count})"
+        return str(self.space())
 
-    def _range(self) -> tuple[int, int]:
-        first, last = int(self.low[0] or 0), int(self.high[0] or 0)
+    def _ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        first, last = np.array(self.low, int), np.array(self.high, int)
         return first, last - first + 1
 
     def encoder(self, table: np.ndarray | None = None) -> "ActionEncoder":
-        """Discrete actions become rows of `table`, or one-hot rows; Box actions are flattened."""
-        if self.kind == "box":
-            low = np.array([-np.inf if x is None else x for x in self.low], np.float32)
-            high = np.array([np.inf if x is None else x for x in self.high], np.float32)
-            return _BoxEncoder(low, high)
-        first, count = self._range()
-        return _TableEncoder(np.eye(count) if table is None else table, first)
+        """Discrete actions become rows of `table`, or one-hot rows; the others are flattened."""
+        if self.kind != "discrete":
+            return _BoxEncoder(*self._bounds())
+        return _ChoiceEncoder(*self._ranges(), table)
 
 
 class ActionEncoder:
@@ -74,19 +95,32 @@ class _BoxEncoder(ActionEncoder):
         return np.minimum(np.maximum(rows.reshape(-1, self.size), self._low), self._high)
 
 
-class _TableEncoder(ActionEncoder):
-    def __init__(self, table: np.ndarray, first: int) -> None:
-        self._table, self._first, self.size = table.astype(np.float32), first, table.shape[1]
+class _ChoiceEncoder(ActionEncoder):
+    def __init__(self, first: np.ndarray, counts: np.ndarray, table: np.ndarray | None) -> None:
+        self._first, self._counts, self._offsets = first, counts, np.cumsum(counts) - counts
+        self._table = None if table is None else table.astype(np.float32)
+        self.size = int(counts.sum()) if table is None else table.shape[1]
 
     def __call__(self, actions: Any) -> np.ndarray:
-        rows = np.asarray(actions).reshape(-1) - self._first
-        if len(rows) and (
-            rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(self._table)
-        ):
-            last = self._first + len(self._table) - 1
-            raise SafetyPredictError(f"expected whole actions from {self._first} to {last}")
-        encoded: np.ndarray = self._table[rows.astype(np.intp)]
-        return encoded
+        given = np.asarray(actions)
+        if given.size % len(self._first):
+            raise SafetyPredictError(
+                f"expected actions of {len(self._first)} numbers, got {given.shape}"
+            )
+        choices = given.reshape(-1, len(self._first)) - self._first
+        # Whole floats pass, since RL libraries keep discrete actions in float buffers.
+        whole = choices.dtype.kind == "i" or (choices == np.floor(choices)).all()
+        if not (whole and ((choices >= 0) & (choices < self._counts)).all()):
+            first, last = (
+                x.squeeze().tolist() for x in (self._first, self._first + self._counts - 1)
+            )
+            raise SafetyPredictError(f"expected whole actions from {first} to {last}")
+        places = choices.astype(np.intp) + self._offsets
+        if self._table is not None:
+            return self._table[places[:, 0]]
+        rows = np.zeros((len(places), self.size), np.float32)
+        rows[np.arange(len(places))[:, None], places] = 1
+        return rows
 
 
 class EnvSpec(Record):
@@ -95,6 +129,8 @@ class EnvSpec(Record):
     id: str | None
     #: The built-in task, if the env is one.
     task: str | None
+    #: What sets it apart from the task's other envs, if it needs a calibration of its own.
+    variant: str | None = None
     frame_shape: tuple[int, ...]
     actions: ActionSpace
     #: Simulator steps in one step of the env: the unit of every horizon.
@@ -102,20 +138,8 @@ class EnvSpec(Record):
 
     def __str__(self) -> str:
         skip = f", frame skip {self.frame_skip}" if self.frame_skip != 1 else ""
-        return f"{self.id or 'an env'} (frames {self.frame_shape}, actions {self.actions}{skip})"
-
-
-def frame_shape_of(space: spaces.Space[Any]) -> tuple[int, ...]:
-    """The shape of an observation space's frames, which must be grey or RGB images."""
-    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-        shape = space.shape
-        if len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3)):
-            return shape
-    raise SafetyPredictError(
-        "expected uint8 image observations shaped (H, W), (H, W, 1) or (H, W, 3), got "
-        f"{space}; wrap the env before frames are stacked, scaled or transposed, or add "
-        "gymnasium.wrappers.AddRenderObservation"
-    )
+        name = (self.id or "an env") + (f" that {self.variant}" if self.variant else "")
+        return f"{name} (frames {self.frame_shape}, actions {self.actions}{skip})"
 
 
 def checked_frame(frame: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -16,7 +16,7 @@ class DefaultNetwork(Network):
     scores, so "throughout" never rises with the horizon nor passes "at".
     """
 
-    features = 96
+    features, picks_steps = 96, False
     mean_frame: torch.Tensor
     factors: torch.Tensor
     terms: torch.Tensor

@@ -1,11 +1,13 @@
 """Momentum with orthogonalised updates (Muon, by Keller Jordan and others).
 
-`torch.optim.Muon` takes only 2-D weights and works in bfloat16, which most CPUs emulate slowly.
+`torch.optim.Muon` takes only 2-D weights and always works in bfloat16.
 """
 
 from collections.abc import Iterable
 
 import torch
+
+from gym_safety_predict.models.precision import has_bfloat16
 
 _MOMENTUM, _ITERATIONS = 0.95, 4
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)  # Drives singular values towards 1 in few iterations.
@@ -38,6 +40,7 @@ def _orthogonal(matrix: torch.Tensor) -> torch.Tensor:
         return _orthogonal(matrix.T).T
     linear, cubic, quintic = _POLYNOMIAL
     matrix = matrix / (matrix.norm() + 1e-7)
+    matrix = matrix.bfloat16() if has_bfloat16(matrix.device) else matrix
     for _ in range(_ITERATIONS if len(matrix) > 1 else 0):
         gram = matrix @ matrix.T
         terms = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from gym_safety_predict.data.window import Window
-from gym_safety_predict.models.export import to_onnx
+from gym_safety_predict.export import to_onnx
+from gym_safety_predict.models.precision import mixed_precision
 
 #: Scores stay this far from 0 and 1, where float32 would no longer tell them apart.
 SCORE_MARGIN = 1e-6
@@ -51,6 +52,8 @@ class Network(torch.nn.Module):
     """Encodes each frame once, and decides from a window of encodings and actions."""
 
     features: int
+    #: Whether its graph takes the steps to score, since deciding on every one would be slow.
+    picks_steps = True
     mean_action: torch.Tensor
     action_scale: torch.Tensor
 
@@ -82,7 +85,8 @@ class Network(torch.nn.Module):
 
     def batch_loss(self, batch: Batch) -> torch.Tensor:
         """The loss summed over a batch's predictions."""
-        outputs = self.batch_outputs(batch)
+        with mixed_precision(batch.frames.device):
+            outputs = self.batch_outputs(batch).float()
         return self.loss(outputs, batch.safe.flatten(), batch.labels.flatten(0, 1))
 
     def batch_outputs(self, batch: Batch) -> torch.Tensor:
@@ -98,10 +102,38 @@ class Network(torch.nn.Module):
         )
         return self.decide(torch.cat(parts, dim=2).flatten(0, 1))
 
+    def standardised(self, actions: torch.Tensor) -> torch.Tensor:
+        """Actions with mean 0 and deviation 1, or all zeros for a network that reads none."""
+        return (actions - self.mean_action) * self.action_scale
+
+    def split(self, windows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Rows of windows as (n, frames, features) and (n, length, action)."""
+        window = self.inputs.window
+        edge = window.frames * self.features
+        features = windows[:, :edge].reshape(-1, window.frames, self.features)
+        return features, windows[:, edge:].reshape(-1, window.length, self.action_size)
+
     def forward(
-        self, frames: torch.Tensor, actions: torch.Tensor, memory: torch.Tensor
+        self,
+        frames: torch.Tensor,
+        actions: torch.Tensor,
+        memory: torch.Tensor,
+        picked: torch.Tensor | None = None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Score (batch, time) consecutive steps; `memory` holds the `window.length` before them."""
+        picked = torch.arange(frames.shape[1]) if picked is None else picked
+        windows, memory = self.windows(frames, actions, memory, picked)
+        shape = (frames.shape[0], picked.shape[0], 2, self.inputs.horizons)
+        return self.scores(self.decide(windows)).reshape(shape), memory
+
+    def windows(
+        self,
+        frames: torch.Tensor,
+        actions: torch.Tensor,
+        memory: torch.Tensor,
+        picked: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The rows that `decide` takes for the `picked` times, and the next memory."""
         window, (batch, time) = self.inputs.window, frames.shape[:2]
         features = self.encode(frames.flatten(0, 1)).reshape(batch, time, self.features)
         steps = torch.cat([memory, torch.cat([features, self.standardised(actions)], 2)], dim=1)
@@ -110,26 +142,29 @@ class Network(torch.nn.Module):
         places = torch.arange(window.length * size).reshape(window.length, size)
         frame_places = places[window.stride - 1 :: window.stride, : self.features]
         seen = torch.cat([frame_places.flatten(), places[:, self.features :].flatten()])
-        moved = (torch.arange(time)[:, None] + 1) * size + seen
-        windows = steps.flatten(1).index_select(1, moved.flatten()).reshape(-1, len(seen))
-        scores = self.scores(self.decide(windows))
-        return scores.reshape(batch, time, 2, self.inputs.horizons), steps[:, -window.length :]
+        moved = (picked[:, None] + 1) * size + seen
+        rows = steps.flatten(1).index_select(1, moved.flatten()).reshape(-1, len(seen))
+        return rows, steps[:, -window.length :]
 
-    def standardised(self, actions: torch.Tensor) -> torch.Tensor:
-        """Actions with mean 0 and deviation 1, or all zeros for a network that reads none."""
-        return (actions - self.mean_action) * self.action_scale
+    def graph_signature(self) -> tuple[dict[str, torch.Tensor], list[str]]:
+        """An example of each of the graph's inputs, and the names of its outputs."""
+        inputs = self.inputs
+        example = {
+            "frames": torch.zeros(2, 3, *inputs.mean_frame.shape, dtype=torch.uint8),
+            "actions": torch.zeros(2, 3, self.action_size),
+            "memory": torch.zeros(2, inputs.window.length, self.features + self.action_size),
+        }
+        picked = {"picked": torch.tensor([0, 2])} if self.picks_steps else {}
+        return example | picked, ["scores", "next_memory"]
 
     def export(self) -> bytes:
         """The ONNX graph that `scoring.Scorer` runs."""
-        inputs, action_size = self.inputs, self.action_size
-        example = {
-            "frames": torch.zeros(2, 3, *inputs.mean_frame.shape, dtype=torch.uint8),
-            "actions": torch.zeros(2, 3, action_size),
-            "memory": torch.zeros(2, inputs.window.length, self.features + action_size),
-        }
-        axes = {name: {0: "batch", 1: "time"} for name in ("frames", "actions", "scores")}
-        axes |= {name: {0: "batch"} for name in ("memory", "next_memory")}
-        return to_onnx(self, example, ["scores", "next_memory"], axes)
+        example, outputs = self.graph_signature()
+        scored = {0: "batch", 1: "picks" if self.picks_steps else "time"}
+        axes = {name: {0: "batch", 1: "time"} for name in ("frames", "actions")}
+        axes |= {"memory": {0: "batch"}, "next_memory": {0: "batch"}, "scores": scored}
+        axes |= {"picked": {0: "picks"}, "horizons": {0: "horizons"}, "forecasts": scored}
+        return to_onnx(self, example, outputs, {name: axes[name] for name in (*example, *outputs)})
 
 
 def _sliding(steps: torch.Tensor, count: int, gap: int) -> torch.Tensor:

@@ -8,8 +8,9 @@ from gym_safety_predict import files
 from gym_safety_predict.calibrating import Chances, Prediction
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
-from gym_safety_predict.data.labels import LABELS, label_tables
+from gym_safety_predict.data.labels import LABELS
 from gym_safety_predict.errors import TooLittleDataError
+from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report.results import (
     Bin,
@@ -41,6 +42,7 @@ def evaluate(
     *,
     controller: str | None = None,
     seed: int = 0,
+    workers: Workers = 1,
     progress: bool = False,
 ) -> Evaluation:
     """Measure a predictor on the episodes that neither trained nor calibrated it.
@@ -50,11 +52,12 @@ def evaluate(
         dataset: A dataset, its folder, or the result of `score_rollouts`.
         controller: Whose calibration to use; the default is the predictor's default.
         seed: Fixes the resampling behind the error bars.
+        workers: As for `collect`.
         progress: Whether to show a progress bar.
     """
     predictor = SafetyPredictor.of(predictor)
-    calibration = predictor.calibration(controller)
     given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
+    calibration = predictor.calibration(controller, given.env.variant)
     used = {*predictor.manifest.model.training_episodes, *calibration.episodes}
     fresh = given.select(i for i in distinct(given) if given[i].info.fingerprint not in used)
     if not len(fresh):
@@ -62,12 +65,12 @@ def evaluate(
             f"none of these {len(given)} episodes is new to the predictor; "
             "record at least 1 more, with another seed"
         )
-    scored = predictor.scorer.scored(fresh, progress)
+    scored = predictor.scorer.scored(fresh, progress, workers)
     chances = Chances(calibration, predictor.manifest.model)
     trial = _Trial(
         scored,
         [chances.over_episode(scores) for scores in scored.scores],
-        list(label_tables(scored.episodes, predictor.horizons)),
+        scored.label_tables(predictor.horizons),
         calibration,
         seed,
     )
@@ -120,12 +123,12 @@ class _Trial:
             samples[name] = getattr(prediction, name)[:, label, index]
         samples["safe"], samples["safe_now"] = labels == SAFE, self.scored.episodes[episode].safe
         samples["ready"] = prediction.ready
-        samples["bin"] = self.calibration.main[label][index].bin_of(samples["score"])
-        if self.calibration.opening:
-            opening = samples[: self.calibration.opening_steps]
-            opening["opening"] = True
-            opening["bin"] = self.calibration.opening[label][index].bin_of(opening["score"])
-        return samples[labels != UNKNOWN]
+        samples["opening"][: self.calibration.opening_steps] = True
+        samples = samples[labels != UNKNOWN]
+        grids = (self.calibration.opening or self.calibration.main, self.calibration.main)
+        bins = [grid[label][index].bin_of(samples["score"]) for grid in grids]
+        samples["bin"] = np.where(samples["opening"], bins[0], bins[1])
+        return samples
 
     def _slice(self, episodes: list[np.ndarray], threshold: float) -> Slice | None:
         samples = np.concatenate(episodes)

@@ -11,7 +11,7 @@ from PIL import Image
 from gym_safety_predict import files
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.labels import LABELS
-from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.errors import require_extra
 from gym_safety_predict.report import tables
 from gym_safety_predict.report.results import Evaluation, Miss
 
@@ -35,7 +35,7 @@ def write_report(
         title: The page's heading.
         dataset: The evaluated episodes, to show the worst misses as frames.
     """
-    require_training_extra("the HTML report", "matplotlib", "jinja2")
+    require_extra("train", "the HTML report", "matplotlib", "jinja2")
     import jinja2
 
     files.write_record(Path(folder) / JSON, evaluation)

@@ -22,6 +22,11 @@ class Table:
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
 
+    def markdown(self) -> str:
+        """The same table in Markdown."""
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
 
 def number(value: float | None) -> str:
     """Three decimals, or a dash for what is undefined."""

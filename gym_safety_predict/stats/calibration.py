@@ -69,7 +69,7 @@ class Calibration(files.Record):
 
 def interval(chance: np.ndarray, shifts: np.ndarray, bins: np.ndarray) -> np.ndarray:
     """The chance, and the two ends of its interval inside [0, 1], stacked on a first axis."""
-    ends = shifts.take(bins, 1)
+    ends = shifts.take(bins, 1, mode="clip")
     ends += chance
     return np.minimum(np.maximum(ends, _ZERO, out=ends), _ONE, out=ends)
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gym_safety_predict import files
-from gym_safety_predict.errors import SafetyPredictError, require_training_extra
+from gym_safety_predict.errors import SafetyPredictError, require_extra
 from gym_safety_predict.stats.metrics import calibration_error
 
 #: Each one's netcal class, and the most samples it is fitted on. ENIR takes quadratic time.
@@ -150,7 +150,7 @@ def fit_curve(
 
 def netcal_model(name: str) -> Any:
     """A new, unfitted netcal calibrator."""
-    require_training_extra("calibration", "netcal")
+    require_extra("train", "calibration", "netcal")
     from netcal import binning, scaling
 
     return getattr(scaling if name in _SCALERS else binning, CALIBRATORS[name][0])()
@@ -159,7 +159,7 @@ def netcal_model(name: str) -> Any:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Hide netcal's prints, progress bars and warnings, and keep it off torch's global seed."""
-    require_training_extra("calibration", "torch")
+    require_extra("train", "calibration", "torch")
     import torch
 
     with (

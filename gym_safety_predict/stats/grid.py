@@ -59,6 +59,7 @@ def fit_grid(
     validation: Samples,
     settings: Settings,
     controllers: np.ndarray | None = None,
+    curves_of: Grid | None = None,
 ) -> Grid:
     """Calibrate each head, enforce the order, and only then bound the final chances.
 
@@ -67,9 +68,12 @@ def fit_grid(
         validation: The same, from other episodes.
         settings: How to calibrate and bound.
         controllers: Each episode's controller, for a bound that holds for a new one.
+        curves_of: A grid whose calibrators to keep, so that only the bounds are new.
     """
     heads = list(np.ndindex(calibration.scores.shape[1:]))
-    curves = [settings.fit_curve(_known(calibration, head)[0]) for head in heads]
+    curves = [each.curve for row in curves_of or () for each in row] or [
+        settings.fit_curve(_known(calibration, head)[0]) for head in heads
+    ]
     stacked = Curves(curves)
     chances = stacked.ordered_chances(validation.scores + stacked.offsets)
     fitted = []

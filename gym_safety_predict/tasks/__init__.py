@@ -1,41 +1,34 @@
-"""The built-in tasks, their env ids, and what can be read off a wrapped env."""
+"""The built-in tasks and their env ids."""
 
-import math
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
 
-from gym_safety_predict.data.spaces import ActionSpace, EnvSpec, frame_shape_of
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.tasks.base import Task
 from gym_safety_predict.tasks.carracing import CarRacingTask
+from gym_safety_predict.tasks.cartpole import CartPoleTask
+from gym_safety_predict.tasks.layers import Layers
 
-_TASKS: dict[str | None, Task] = {task.name: task for task in (Task(), CarRacingTask())}
-# Classes go by name, so that neither Box2D nor Stable-Baselines3 is imported to look for them.
-_TASK_OF_CLASS = {"gymnasium.envs.box2d.car_racing.CarRacing": "carracing"}
-_SKIP_ATTRIBUTES = {
-    "MaxAndSkipObservation": "_skip",
-    "MaxAndSkipEnv": "_skip",
-    "AtariPreprocessing": "frame_skip",
-    "RepeatAction": "num_repeats",
-    "DecisionSteps": "repeat",
-}
+__all__ = ["Task", "make_env", "register_envs", "task_in", "task_named", "task_of"]
+
+_TASKS = {task.name: task for task in (Task(), CarRacingTask(), CartPoleTask())}
 
 
 def register_envs() -> None:
     """Register the package's envs, and CarRacing-v2 where Gymnasium lacks it."""
-    for env_id, entry_point in {
-        "CarRacing-v2": "v2:CarRacingV2",
-        "gym_safety_predict/FastCarRacing-v0": "fast:FastCarRacing",
-    }.items():
+    for env_id, entry_point, steps, threshold in (
+        ("CarRacing-v2", "carracing.v2:CarRacingV2", 1000, 900),
+        ("gym_safety_predict/FastCarRacing-v0", "carracing.fast:FastCarRacing", 1000, 900),
+        ("gym_safety_predict/PixelCartPole-v0", "cartpole.pixels:PixelCartPole", 500, 475),
+    ):
         if env_id not in gym.registry:
             gym.register(
                 env_id,
-                f"gym_safety_predict.tasks.carracing.{entry_point}",
-                max_episode_steps=1000,
-                reward_threshold=900,
+                f"gym_safety_predict.tasks.{entry_point}",
+                max_episode_steps=steps,
+                reward_threshold=threshold,
             )
 
 
@@ -46,10 +39,15 @@ def task_named(name: str | None) -> Task:
     return _TASKS[name]
 
 
+def task_in(layers: Layers) -> Task:
+    """The task of the env at the bottom of these layers."""
+    innermost = Layers(layers[-1:])
+    return next((task for task in _TASKS.values() if innermost.find(task.classes)), _TASKS[None])
+
+
 def task_of(env: gym.Env[Any, Any]) -> Task:
     """The task that an env belongs to."""
-    classes = (f"{kind.__module__}.{kind.__name__}" for kind in type(env.unwrapped).__mro__)
-    return _TASKS[next((_TASK_OF_CLASS[name] for name in classes if name in _TASK_OF_CLASS), None)]
+    return task_in(Layers.of(env))
 
 
 def make_env(name: str, **kwargs: Any) -> gym.Env[Any, Any]:
@@ -61,36 +59,3 @@ def make_env(name: str, **kwargs: Any) -> gym.Env[Any, Any]:
             return gym.make(env_id, **kwargs)
     except (gym.error.Error, ImportError, TypeError) as error:
         raise SafetyPredictError(f"cannot make the env {name!r}: {error}") from error
-
-
-def describe(env: gym.Env[Any, Any]) -> EnvSpec:
-    """Read an env's frames, actions and frame skip."""
-    return EnvSpec(
-        id=env.unwrapped.spec.id if env.unwrapped.spec else None,
-        task=task_of(env).name,
-        frame_shape=frame_shape_of(env.observation_space),
-        actions=ActionSpace.of(env.action_space),
-        frame_skip=math.prod(_skip_of(wrapper) for wrapper in _wrappers(env)),
-    )
-
-
-def time_limit_of(env: gym.Env[Any, Any]) -> int | None:
-    """The most steps that an episode can have, counted in this env's own steps."""
-    limits, skip = [], 1
-    for wrapper in _wrappers(env):
-        if isinstance(wrapper, gym.wrappers.TimeLimit):
-            limits.append(-(-wrapper._max_episode_steps // skip))
-        skip *= _skip_of(wrapper)
-    return min(limits, default=None)
-
-
-def _skip_of(wrapper: gym.Wrapper[Any, Any, Any, Any]) -> int:
-    names = (kind.__name__ for kind in type(wrapper).__mro__)
-    attribute = next((_SKIP_ATTRIBUTES[name] for name in names if name in _SKIP_ATTRIBUTES), "")
-    return int(vars(wrapper).get(attribute, 1))
-
-
-def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

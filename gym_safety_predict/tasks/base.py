@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from gym_safety_predict.data.frames import Preprocessing
 from gym_safety_predict.data.spaces import ActionEncoder, ActionSpace
@@ -16,11 +17,13 @@ class Task:
     """An env's safety property, image set-up and action encoding."""
 
     name: str | None = None
+    #: The names of the task's env classes.
+    classes: tuple[str, ...] = ()
     #: The env that collection and controller training use unless told otherwise.
     fast_env_id: str | None = None
-    #: The env as Gymnasium ships it.
-    stock_env_id: str | None = None
     window = Window(length=8)
+    #: The m of the paper's models, from its Table 11.
+    paper_window = 8
     #: Observations at an episode's start that are unlike the rest, and get their own calibration.
     opening_steps = 0
 
@@ -31,6 +34,22 @@ class Task:
     def goal_reached(self, env: gym.Env[Any, Any]) -> bool:
         """Whether the episode ended by finishing its job, whichever flag the env raised."""
         return False
+
+    def variant(self, attribute: Callable[[str], Any]) -> str | None:
+        """What sets this env apart from the task's others, if it needs a calibration of its own."""
+        return None
+
+    def viewed_shape(self, frame_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape that frames of this shape have once the task has cut its view out of them."""
+        return frame_shape
+
+    def view(self, frame: np.ndarray) -> np.ndarray:
+        """The view, for a frame whose shape `viewed_shape` changes."""
+        raise NotImplementedError
+
+    def viewed(self, frame: np.ndarray) -> np.ndarray:
+        """The frame as it is recorded and predicted from."""
+        return frame if self.viewed_shape(frame.shape) == frame.shape else self.view(frame)
 
     def preprocessing(self, frame_shape: tuple[int, ...]) -> Preprocessing:
         """How frames of this shape reach a model."""

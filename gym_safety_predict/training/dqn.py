@@ -15,9 +15,10 @@ from tqdm.auto import tqdm
 
 from gym_safety_predict import files
 from gym_safety_predict.controllers.dqn import DQNController, DQNInterface, DQNManifest
+from gym_safety_predict.data.observations import Layout
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.models.export import to_onnx
-from gym_safety_predict.tasks import describe, make_env, task_of
+from gym_safety_predict.export import to_onnx
+from gym_safety_predict.tasks import make_env, task_of
 from gym_safety_predict.training.checkpoints import (
     restore_checkpoint,
     save_checkpoint,
@@ -33,8 +34,11 @@ FIRST_SELECTION_SEED = 900_000_000
 class SmallCNN(BaseFeaturesExtractor):
     """Two convolutions: enough to drive, and under a megabyte."""
 
-    def __init__(self, observation_space: gym.spaces.Box) -> None:
+    def __init__(
+        self, observation_space: gym.spaces.Box, background: float, differences: bool
+    ) -> None:
         super().__init__(observation_space, features_dim=128)
+        self._background, self._differences = background, differences
         self.layers = torch.nn.Sequential(
             torch.nn.Conv2d(observation_space.shape[0], 16, 6, stride=3),
             torch.nn.ReLU(),
@@ -48,8 +52,10 @@ class SmallCNN(BaseFeaturesExtractor):
 
     def forward(self, observations: torch.Tensor) -> torch.Tensor:
         """Map frames in [0, 1] to features."""
-        features: torch.Tensor = self.layers((observations - 0.5) * 4)
-        return features
+        frames = (observations - self._background) * 4
+        if self._differences:
+            frames = torch.cat([(frames[:, 1:] - frames[:, :-1]) * 4, frames[:, -1:]], dim=1)
+        return self.layers(frames)
 
 
 def train_controller(recipe: ControllerRecipe, folder: Path, progress: bool = True) -> Path:
@@ -78,7 +84,10 @@ def _interface(recipe: ControllerRecipe, env: gym.Env[Any, Any]) -> DQNInterface
         if not isinstance(space, gym.spaces.Discrete):
             raise SafetyPredictError(f"a DQN needs a list of `actions` to choose from in {space}")
         actions = tuple(range(space.start, space.start + space.n))
-    shape = describe(env).frame_shape
+    layout = Layout.of(env.observation_space)
+    if layout.scale or layout.given[:2] != layout.shape[:2]:
+        raise SafetyPredictError(f"a DQN needs plain uint8 frames, got {env.observation_space}")
+    shape = layout.given
     interface = DQNInterface(
         frame_shape=shape,
         preprocessing=task_of(env).preprocessing(shape),
@@ -109,6 +118,7 @@ def _build(recipe: ControllerRecipe, env: DecisionSteps) -> DQN:
         exploration_final_eps=recipe.final_exploration,
         policy_kwargs={
             "features_extractor_class": SmallCNN,
+            "features_extractor_kwargs": recipe.model_dump(include={"background", "differences"}),
             "net_arch": [128],
             "optimizer_kwargs": {"fused": True},
         },

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gym_safety_predict import files
 from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
-from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.errors import require_extra
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import evaluate
 from gym_safety_predict.stats.calibration import Settings
@@ -28,8 +29,6 @@ def fit(
     model: str = "default",
     epochs: int = 20,
     seed: int = 0,
-    use_actions: bool = True,
-    window: int | None = None,
     alpha: float = 0.05,
     bins: int = 10,
     method: str = "episode",
@@ -37,31 +36,43 @@ def fit(
     device: str = "auto",
     work_dir: files.PathLike | None = None,
     progress: bool = True,
+    **options: Any,
 ) -> SafetyPredictor:
     """Train a predictor on half of the episodes, and calibrate, bound and test it on the rest.
 
     Args:
         dataset: A dataset or its folder, with at least 10 episodes.
         horizons: The steps ahead (the paper's k) to predict.
-        model: The network; "default" is the only one.
+        model: "default", or the paper's "cnn", "latent-lstm", "composite-latent" or
+            "composite-image".
         epochs: The most passes over the training episodes.
         seed: Fixes the splits, the weights and the resampling.
-        use_actions: False for frames alone, the paper's controller-specific predictor.
-        window: The observations (the paper's m) that a prediction sees; the default is the task's.
         alpha: As for `calibrate`.
         bins: As for `calibrate`.
         method: As for `calibrate`.
         calibrators: As for `calibrate`.
         device: A torch device, or "auto" for a CUDA GPU where there is one.
-        work_dir: A folder for checkpoints. The same call then goes on from the last one.
+        work_dir: A folder for checkpoints, from which the same call goes on. Other models on the
+            same data and seed reuse the VAEs, evaluators and forecasters in it.
         progress: Whether to show progress bars.
+        **options: Those below.
+
+    Keyword Args:
+        use_actions: False for frames alone, the paper's controller-specific predictor.
+        window: The observations (the paper's m) that a prediction sees; the default is the task's.
+        frame_size: The longer side of the default model's grey frames; 64, or the task's.
+        label: The label that the paper's monolithic models learn: "throughout" or "at".
+        evaluator: A composite's evaluator: "cnn", "augmented" or "robust".
+        safety_loss: False for a VAE without the paper's Equation 2.
+        most_samples: A limit on the samples that any one network trains on.
+        score_every: Calibrate and evaluate on one step in this many; more than 1 for composites.
     """
-    require_training_extra("fit", "torch", "netcal", "onnx", "safetensors")
+    require_extra("train", "fit", "torch", "netcal", "onnx", "safetensors")
     from gym_safety_predict.training.model_training import train_model
 
     settings = Settings(alpha, bins, method, calibrators, seed)
-    options = {"model": model, "epochs": epochs, "use_actions": use_actions, "window": window}
-    training = files.validate(Training, {**options, "horizons": horizons, "seed": seed}, "fit")
+    options |= {"horizons": horizons, "model": model, "epochs": epochs, "seed": seed}
+    training = files.validate(Training, options, "fit")
     learning, calibrating, testing = _split(SafetyDataset.of(dataset), settings)
     scorer = train_model(learning, training, device=device, work_dir=work_dir, progress=progress)
     calibrations = fit_calibrations(scorer.scored(calibrating, progress), scorer.spec, settings)

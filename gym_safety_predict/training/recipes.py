@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -29,6 +29,10 @@ class ControllerRecipe(files.Record):
     actions: tuple[int, ...] | tuple[tuple[float, ...], ...] | None = None
     repeat: PositiveInt = 4
     stack: int = Field(default=3, gt=0, le=64)
+    #: The grey level, from 0 to 1, that the network reads as zero.
+    background: float = Field(default=0.5, ge=0, le=1)
+    #: Show the network the newest frame, and the changes between frames in place of the older ones.
+    differences: bool = False
     steps: PositiveInt
     seed: int = Field(default=0, ge=0, lt=2**31)
     patience: PositiveInt | None = None
@@ -58,6 +62,12 @@ class Training(files.Record):
     seed: int = Field(default=0, ge=0)
     use_actions: bool = True
     window: PositiveInt | None = None
+    frame_size: int | None = Field(default=None, ge=8, le=512)
+    label: Literal["at", "throughout"] = "throughout"
+    evaluator: Literal["cnn", "augmented", "robust"] = "cnn"
+    safety_loss: bool = True
+    most_samples: PositiveInt | None = None
+    score_every: PositiveInt | None = None
 
     @field_validator("horizons", mode="before")
     @classmethod
@@ -76,6 +86,8 @@ class Episodes(files.Record):
     seed: int = Field(ge=0)
     #: Another env than the recipe's.
     env: str | None = None
+    #: Other keywords for it than the recipe's.
+    env_kwargs: dict[str, Any] | None = None
     #: Store the frames of calibration or test episodes too, and not only their scores.
     keep_frames: bool = False
 
@@ -86,8 +98,9 @@ class PredictorRecipe(files.Record):
     name: FolderName
     env: str
     env_kwargs: dict[str, Any] = Field(default_factory=dict)
-    #: The name of a cost in `info`, for an env with no built-in task.
+    #: For an env with no built-in task: a cost in `info`, or a function's "module:name".
     safety: str | None = None
+    frames: str | None = None
     training: Training
     alpha: float = Field(default=0.05, ge=0.001, lt=0.5)
     train: tuple[Episodes, ...] = Field(min_length=1)

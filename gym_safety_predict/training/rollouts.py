@@ -4,21 +4,17 @@ import contextlib
 import functools
 import tempfile
 from pathlib import Path
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
-from gym_safety_predict import files
+from gym_safety_predict import files, parallel
 from gym_safety_predict.data import episode_files
 from gym_safety_predict.data.episodes import Episode
 from gym_safety_predict.data.spaces import ActionEncoder
 from gym_safety_predict.predictor import SafetyPredictor
-from gym_safety_predict.scoring import ScoredEpisodes, Scorer, actions_before
+from gym_safety_predict.scoring import CHUNK_FRAMES, ScoredEpisodes, Scorer, actions_before
 from gym_safety_predict.training.collection import Rollouts
-from gym_safety_predict.wrappers.dataset import Recording
-
-_CHUNK_FRAMES = 64
+from gym_safety_predict.wrappers.recording import Origin, Recording
 
 
 class _ScoringRecording(Recording):
@@ -28,30 +24,28 @@ class _ScoringRecording(Recording):
         self,
         scorer: Scorer,
         encoder: ActionEncoder,
-        env: gym.Env[Any, Any],
         path: Path,
-        controller: str,
-        seed: int,
+        origin: Origin,
     ) -> None:
-        super().__init__(env, path, controller, seed)
+        super().__init__(path, origin)
         self._scorer, self._encoder = scorer, encoder
         self._frames: list[np.ndarray] = []
 
     def _keep(self, frame: np.ndarray) -> None:
-        self._frames.append(self._scorer.spec.preprocessing(frame))
+        self._frames.append(self._scorer.prepared([frame]))
 
     def _extra_arrays(self, episode: Episode) -> dict[str, np.ndarray]:
-        starts = range(0, len(self._frames), _CHUNK_FRAMES)
-        chunks = (np.array(self._frames[start : start + _CHUNK_FRAMES]) for start in starts)
+        starts = range(0, len(self._frames), CHUNK_FRAMES)
+        chunks = (np.concatenate(self._frames[start : start + CHUNK_FRAMES]) for start in starts)
         actions = actions_before(episode.actions, self._encoder)
-        return {"scores": self._scorer.score_episode(chunks, actions)}
+        return {"scores": self._scorer.score_episode(chunks, actions, episode.info.fingerprint)}
 
 
 def score_rollouts(
     predictor: SafetyPredictor | Scorer,
     rollouts: Rollouts,
     *,
-    workers: int = 1,
+    workers: parallel.Workers = 1,
     work_dir: files.PathLike | None = None,
     progress: bool = True,
 ) -> ScoredEpisodes:
@@ -60,13 +54,14 @@ def score_rollouts(
     Args:
         predictor: Whose model scores.
         rollouts: Which episodes to play.
-        workers: Processes to use. The result does not depend on it.
+        workers: As for `collect`.
         work_dir: Where finished episodes are kept, so that a second call goes on from them.
+            On a cluster it must be a folder that the workers share.
         progress: Whether to show a progress bar.
     """
     scorer = predictor.scorer if isinstance(predictor, SafetyPredictor) else predictor
-    encoder = scorer.encoder_for(rollouts.describe_env())
-    digest = scorer.spec.graph_sha256
+    env, digest = rollouts.describe_env(), scorer.spec.digest
+    encoder = scorer.encoder_for(env)
     with contextlib.nullcontext(work_dir) if work_dir else tempfile.TemporaryDirectory() as root:
         folder = Path(root).absolute() / f"scores-{digest[:8]}"
         paths = rollouts.run(
@@ -74,4 +69,4 @@ def score_rollouts(
         )
         episodes = [episode_files.read_episode(path) for path in paths]
         scores = [episode_files.read_extra_array(path, "scores") for path in paths]
-    return ScoredEpisodes(episodes, scores, digest)
+    return ScoredEpisodes(episodes, scores, digest, env)

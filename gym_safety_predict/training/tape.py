@@ -1,7 +1,8 @@
 """Preprocessed training data on disk, read in runs, so that memory does not grow with it."""
 
+import copy
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -17,8 +18,10 @@ from gym_safety_predict.data.window import Window
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.models.network import Batch, Inputs
 from gym_safety_predict.scoring import actions_before
-from gym_safety_predict.stats.outcomes import CENSORED, UNKNOWN, UNSAFE
+from gym_safety_predict.stats.outcomes import CENSORED, SAFE, UNKNOWN, UNSAFE
 from gym_safety_predict.tasks import task_named
+
+_SCAN = 128  # Steps read at a time.
 
 
 class Tape:
@@ -43,7 +46,7 @@ class Tape:
         progress: bool = False,
     ) -> None:
         encoder = task_named(dataset.env.task).action_encoder(dataset.env.actions)
-        self.window, self.length = window, 0
+        self.window, self.length, self._folder = window, 0, folder
         self.known_labels = np.zeros(len(horizons), np.int64)
         self._step = np.dtype(
             [
@@ -98,6 +101,28 @@ class Tape:
         numbers = (steps["safe"] >= 0, steps["action"], predicted["safe"], predicted["labels"])
         floats = (torch.from_numpy(array.astype(np.float32)) for array in numbers)
         return Batch(torch.from_numpy(seen["frame"].copy()), *floats)
+
+    def starts_by_class(self, classes_of: Callable[[Batch], torch.Tensor]) -> list[np.ndarray]:
+        """For each class that occurs, where the runs of one prediction with that class start."""
+        starts = self.run_starts(_SCAN)
+        classes = np.concatenate([classes_of(self.batch(s[None], _SCAN)).numpy() for s in starts])
+        places = (starts[:, None] + np.arange(_SCAN) * self.window.stride).ravel()
+        found = [places[classes == each] for each in (UNSAFE, SAFE) if (classes == each).any()]
+        return found or [places[:1]]
+
+    def encoded(self, encode: Callable[[torch.Tensor], torch.Tensor]) -> Self:
+        """A new tape that holds features in place of frames."""
+        tape, others = copy.copy(self), ["action", "safe", "labels"]
+        tape._file, tape.length = tempfile.TemporaryFile(dir=self._folder), 0  # noqa: SIM115
+        for start in range(0, self.length, _SCAN):
+            steps = self._read(np.array([start]), min(_SCAN, self.length - start))[0]
+            features = encode(torch.from_numpy(steps["frame"].copy())).numpy()
+            fields = [(name, self._step[name]) for name in others]
+            tape._step = np.dtype([("frame", np.float32, features.shape[1:]), *fields], align=True)
+            coded = np.zeros(len(steps), tape._step)
+            coded["frame"], coded[others] = features, steps[others]
+            tape._append(coded)
+        return tape
 
     def inputs(self, uses_actions: bool) -> Inputs:
         """Describe the data to a network, from up to 2,000 evenly spread steps."""

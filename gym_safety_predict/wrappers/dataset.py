@@ -1,97 +1,24 @@
 """A wrapper that records episodes with their true safety."""
 
-import hashlib
-import math
 import os
-import time
-import uuid
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
-import numpy as np
 
 from gym_safety_predict import files
-from gym_safety_predict.data import episode_files
 from gym_safety_predict.data.dataset import open_for_recording
-from gym_safety_predict.data.episodes import Episode, EpisodeInfo
-from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.tasks import describe, task_of, time_limit_of
+from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks.reading import EnvReader
+from gym_safety_predict.wrappers.recording import (
+    Origin,
+    Recording,
+    checked_controller_name,
+    copied_action,
+    new_episode_path,
+)
 from gym_safety_predict.wrappers.safety import Safety, TrueSafety, require_single_env
-
-_FINGERPRINT_STRIDE = 4  # With every action hashed, some of the frames are enough.
-
-
-class Recording:
-    """One episode on its way to a file.
-
-    Args:
-        env: The env, just reset.
-        path: The file to write.
-        controller: The driver's name.
-        seed: What was passed to `reset`.
-    """
-
-    def __init__(
-        self, env: gym.Env[Any, Any], path: Path, controller: str | None, seed: int | None
-    ) -> None:
-        self._env, self._controller, self._seed = env, controller, seed
-        self._frame_shape = env.observation_space.shape or ()
-        self._safe: list[bool] = []
-        self._actions: list[np.ndarray] = []
-        self._rewards: list[float] = []
-        # The random state tells a replay from an episode that is the same by chance.
-        random_state = env.unwrapped.np_random.bit_generator.state
-        self._digest = hashlib.sha256(repr((seed, random_state)).encode())
-        self._writer = episode_files.EpisodeWriter(path)
-
-    def add(self, observation: Any, safe: bool, action: Any = None, reward: float = 0.0) -> None:
-        """Add an observation, with the action and reward that led to it unless it is the first."""
-        frame = np.ascontiguousarray(checked_frame(observation, self._frame_shape))
-        if len(self._safe) % _FINGERPRINT_STRIDE == 0:
-            self._digest.update(frame.data)
-        self._keep(frame)
-        if self._safe:
-            self._actions.append(action)
-            self._rewards.append(reward)
-        self._safe.append(safe)
-
-    def finish(self, terminated: bool) -> None:
-        """Store the episode, unless it has no step."""
-        if not self._actions:
-            self.discard()
-            return
-        safe, actions = np.array(self._safe), np.array(self._actions)
-        self._digest.update(safe.tobytes() + actions.tobytes())
-        info = EpisodeInfo(
-            fingerprint=self._digest.hexdigest()[:16],
-            controller=self._controller,
-            seed=self._seed,
-            steps=len(actions),
-            terminated=terminated or task_of(self._env).goal_reached(self._env),
-            time_limit=time_limit_of(self._env),
-        )
-        episode = Episode(info, safe, actions, np.array(self._rewards))
-        self._writer.finish(episode, **self._extra_arrays(episode))
-
-    def discard(self) -> None:
-        """Leave no file behind."""
-        self._writer.discard()
-
-    def _keep(self, frame: np.ndarray) -> None:
-        self._writer.add_frame(frame)
-
-    def _extra_arrays(self, episode: Episode) -> dict[str, np.ndarray]:
-        return {}
-
-
-def copied_action(action: Any, space: gym.Space[Any]) -> np.ndarray:
-    """A copy in the space's shape, since envs and policies may overwrite the original."""
-    copy = np.array(action)
-    if copy.dtype.kind not in "biuf" or copy.size != math.prod(space.shape or ()):
-        raise SafetyPredictError(f"expected an action in {space}, got {action!r}")
-    return copy.reshape(space.shape or ())
 
 
 class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -101,11 +28,13 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
     interrupts is stored as truncated. Several wrappers can share a folder.
 
     Args:
-        env: An env with image observations.
+        env: An env that has images to show.
         directory: The dataset's folder. Episodes are added to those already there.
         safety: `safety(env, obs, info) -> bool`, or the name of a cost in `info`, where 0 is safe.
             Built-in tasks need neither.
         controller: The name of the controller that drives.
+        frames: A key of a Dict observation, or "render". The default is the observation, or its
+            only image, or else `render()`.
     """
 
     def __init__(
@@ -115,20 +44,25 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         *,
         safety: Safety = None,
         controller: str | None = None,
+        frames: str | None = None,
     ) -> None:
         require_single_env(env, type(self).__name__)
-        if not isinstance(controller, str | None):
-            raise SafetyPredictError(f"controller= is a name, got a {type(controller).__name__}")
         gym.utils.RecordConstructorArgs.__init__(
             self,
             directory=os.fspath(directory),
             safety=safety,
             controller=controller,
+            frames=frames,
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
-        self._is_safe, self._controller = TrueSafety(env, safety), controller
-        self._folder = open_for_recording(Path(directory).absolute(), describe(env))
+        self._is_safe, self._controller = (
+            TrueSafety(env, safety),
+            checked_controller_name(controller),
+        )
+        self._reader, self._directory = EnvReader.of(env, frames), Path(directory).absolute()
+        # The shape of what `render()` gives is known only after a reset.
+        self._folder = self._opened() if self._reader.spec.frame_shape else None
         self._recording: Recording | None = None
 
     def reset(
@@ -138,9 +72,11 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         self._finish(terminated=False)
         observation, info = self.env.reset(seed=seed, options=options)
         safe = self._is_safe(self.env, observation, info, at_reset=True)
-        name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}{episode_files.SUFFIX}"
-        self._recording = Recording(self.env, self._folder / name, self._controller, seed)
-        self._recording.add(observation, safe)
+        frame, limit = self._reader(observation), self._reader.layers.time_limit
+        self._folder = self._folder or self._opened()
+        origin = Origin(self._controller, seed, self.unwrapped.np_random, limit)
+        self._recording = Recording(new_episode_path(self._folder), origin)
+        self._recording.add(frame, safe)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -151,12 +87,12 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         observation, reward, terminated, truncated, info = self.env.step(action)
         try:
             safe = self._is_safe(self.env, observation, info, at_reset=False)
-            self._recording.add(observation, safe, taken, float(reward))
+            self._recording.add(self._reader(observation), safe, taken, float(reward))
         except SafetyPredictError:
             self._finish(terminated=False)  # Going on would leave a gap in the episode.
             raise
         if terminated or truncated:
-            self._finish(bool(terminated))
+            self._finish(bool(terminated) or task_of(self.env).goal_reached(self.env))
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
@@ -165,6 +101,9 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
             self._finish(terminated=False)
         finally:
             super().close()
+
+    def _opened(self) -> Path:
+        return open_for_recording(self._directory, self._reader.spec)
 
     def _finish(self, terminated: bool) -> None:
         recording, self._recording = self._recording, None

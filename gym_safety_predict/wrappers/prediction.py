@@ -8,14 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 from gym_safety_predict import files
-from gym_safety_predict.data.labels import checked_horizons, label_index
-from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.live import LiveScorer
 from gym_safety_predict.predictor import SafetyPredictor
-from gym_safety_predict.scoring import LiveScorer
-from gym_safety_predict.tasks import describe
-from gym_safety_predict.wrappers.safety import require_single_env
-
-_NOT_READY, _READY = np.float64(0), np.float64(1)
+from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks.reading import EnvReader
+from gym_safety_predict.wrappers.outcomes import Journal, Outcome
+from gym_safety_predict.wrappers.reporting import Reporter
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety, require_single_env
 
 
 class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -31,6 +30,8 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
             `safety_chance_k100` and so on for each, and the plain keys hold the first.
         label: "at" for safe at step t+k, "throughout" for safe at every step from t to t+k.
         controller: The controller that drives, if the predictor has a calibration for it.
+        frames: A key of a Dict observation, or "render". The default is the observation, or its
+            only image, or else `render()`.
         prefix: The start of each key.
         threads: Threads for the model.
 
@@ -49,39 +50,33 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
         horizon: int | Sequence[int] | None = None,
         label: str = "at",
         controller: str | None = None,
+        frames: str | None = None,
         prefix: str = "safety_",
         threads: int = 1,
     ) -> None:
         require_single_env(env, type(self).__name__)
-        if not isinstance(threads, int) or threads < 1:
-            raise SafetyPredictError(f"expected at least 1 thread, got {threads!r}")
-        self.predictor = SafetyPredictor.of(predictor)
-        horizons = checked_horizons(self.predictor.horizons[0] if horizon is None else horizon)
-        is_list = isinstance(horizon, Iterable)
+        options: dict[str, Any] = {"label": label, "controller": controller}
+        options |= {"prefix": prefix, "threads": threads}
+        self.reporter = Reporter(predictor, horizon=horizon, **options)
+        horizons = list(self.reporter.horizons)
         gym.utils.RecordConstructorArgs.__init__(
             self,
             predictor=predictor if isinstance(predictor, SafetyPredictor) else os.fspath(predictor),
-            horizon=list(horizons) if is_list else horizons[0],
-            label=label,
-            controller=controller,
-            prefix=prefix,
-            threads=threads,
-            _disable_deepcopy=True,
+            horizon=horizons if isinstance(horizon, Iterable) else horizons[0],
+            frames=frames,
+            **options,
         )
         gym.Wrapper.__init__(self, env)
-        heads = [(label_index(label), self.predictor.horizon_index(k)) for k in horizons]
-        endings = [("", heads[0])]
-        if is_list:
-            endings += [(f"_k{k}", head) for k, head in zip(horizons, heads, strict=True)]
-        self._places = [
-            (f"{prefix}{name}{end}", (row, *head))
-            for end, head in endings
-            for row, name in enumerate(("chance", "lower", "upper"))
-        ]
-        self._score_key, self._ready_key, self._head = f"{prefix}score", f"{prefix}ready", heads[0]
-        self._scorer = LiveScorer(self.predictor.scorer, describe(env), threads)
-        self._chances = self.predictor.chances(controller)
+        self._reader = EnvReader.of(env, frames, self.reporter.task)
+        self._scorer = LiveScorer(self.predictor.scorer, self._reader.spec, threads)
+        self.reporter.attach(self._reader.spec)
         self._step = 0
+        self._journal: Journal | None = None
+
+    @property
+    def predictor(self) -> SafetyPredictor:
+        """The predictor in use."""
+        return self.reporter.predictor
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -89,24 +84,38 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
         """Reset the env, and start an empty window."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._step = 0
-        return observation, self._report(info, self._scorer.start(observation))
+        scores = self._scorer.start(self._reader(observation))
+        return observation, self._report(observation, info, scores)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the env, and predict from the new observation."""
         self._scorer.take_action(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._step += 1
-        info = self._report(info, self._scorer.score(observation))
+        info = self._report(observation, info, self._scorer.score(self._reader(observation)))
+        if self._journal and (terminated or truncated):
+            self._journal.finish(bool(terminated) or task_of(self.env).goal_reached(self.env))
         return observation, reward, terminated, truncated, info
 
-    def _report(self, info: dict[str, Any], scores: np.ndarray) -> dict[str, Any]:
-        info = dict(info)
-        scores = scores.astype(np.float64)
-        values = self._chances.at_step(self._step, scores)
-        for key, place in self._places:
-            info[key] = values[place]
-        info[self._score_key] = scores[self._head]
-        info[self._ready_key] = (
-            _READY if self._step >= self._chances.first_ready_step else _NOT_READY
-        )
-        return info
+    def use_predictor(self, predictor: SafetyPredictor) -> None:
+        """Go on with a recalibration of the predictor, even in mid-episode."""
+        self.reporter.use(predictor)
+
+    def follow_outcomes(self, safety: Safety = None) -> None:
+        """From the next reset on, keep each episode's predictions beside its true safety."""
+        if not self._journal:
+            self._is_safe = TrueSafety(self.env, safety)
+            self._journal = Journal(self.reporter, self._reader.layers.time_limit)
+
+    def last_outcome(self) -> Outcome | None:
+        """The last episode that finished since `follow_outcomes`."""
+        return self._journal.last if self._journal else None
+
+    def _report(self, observation: Any, info: dict[str, Any], scores: np.ndarray) -> dict[str, Any]:
+        reported = dict(info)
+        values = self.reporter.write(reported, scores, self._step)
+        if self._journal:
+            starts = self._step == 0
+            safe = self._is_safe(self.env, observation, info, starts)
+            self._journal.add(safe, scores, values, starts)
+        return reported

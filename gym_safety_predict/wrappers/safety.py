@@ -1,5 +1,6 @@
 """Where true safety comes from: a function, a cost in `info`, or the env's built-in task."""
 
+import functools
 from typing import Any
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ import numpy as np
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.tasks import task_of
 from gym_safety_predict.tasks.base import SafetyFunction
+from gym_safety_predict.tasks.layers import Layers
 
 Safety = SafetyFunction | str | None
 
@@ -17,15 +19,15 @@ def require_single_env(env: Any, wrapper: str) -> None:
     if not isinstance(env, gym.Env):
         raise SafetyPredictError(
             f"{wrapper} wraps one gymnasium.Env, got {type(env).__name__}; "
-            "in a vector env, wrap each of its envs"
+            "for a vector env, see gym_safety_predict.vector and gym_safety_predict.sb3"
         )
 
 
 class TrueSafety:
     """Reads whether one env is safe now, and refuses answers that are not a yes or a no."""
 
-    def __init__(self, env: gym.Env[Any, Any], safety: Safety) -> None:
-        source = task_of(env).safety() if safety is None else safety
+    def __init__(self, env: gym.Env[Any, Any] | None, safety: Safety) -> None:
+        source = _own_source(env) if safety is None and env else safety
         if not (callable(source) or isinstance(source, str)):
             raise SafetyPredictError(
                 "safety= must be a function (env, obs, info) -> bool or the name of a cost in "
@@ -33,9 +35,7 @@ class TrueSafety:
             )
         self._source: SafetyFunction | str = source
 
-    def __call__(
-        self, env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], at_reset: bool
-    ) -> bool:
+    def __call__(self, env: Any, observation: Any, info: dict[str, Any], at_reset: bool) -> bool:
         """Whether the env is safe at this observation."""
         if isinstance(self._source, str):
             return _no_cost(info, self._source, at_reset)
@@ -44,13 +44,26 @@ class TrueSafety:
         except Exception as error:
             if at_reset and isinstance(error, KeyError):
                 return True  # It reads a step's key. A wrong key still fails on the first step.
-            raise SafetyPredictError(f"the safety function raised {error!r}") from error
+            hint = "; in a vector env it gets no env, so use SafetyLabelWrapper" * (env is None)
+            raise SafetyPredictError(f"the safety function raised {error!r}{hint}") from error
         if answer is True or answer is False:
             return answer
         value = np.asarray(answer)
         if value.size != 1 or value.dtype.kind not in "biuf" or value.item() not in (0, 1):
             raise SafetyPredictError(f"the safety function must return a bool, got {answer!r}")
         return bool(value.item())
+
+
+def _own_source(env: gym.Env[Any, Any]) -> SafetyFunction | None:
+    """What a `SafetyLabelWrapper` underneath reports, or else the built-in task's property."""
+    labeller = Layers.of(env).find(["SafetyLabelWrapper"])
+    if labeller is None:
+        return task_of(env).safety()
+    return functools.partial(_reported, f"{labeller.attribute('label_prefix')}now")
+
+
+def _reported(key: str, env: Any, observation: Any, info: dict[str, Any]) -> Any:
+    return info[key]
 
 
 def _no_cost(info: dict[str, Any], key: str, at_reset: bool) -> bool:

@@ -48,9 +48,10 @@ class CarRacingTask(Task):
     """CarRacing v2 and v3, continuous and discrete."""
 
     name = "carracing"
+    classes = ("CarRacing", "CarRacingV2", "FastCarRacing")
     fast_env_id = "gym_safety_predict/FastCarRacing-v0"
-    stock_env_id = "CarRacing-v3"
     window = Window(length=16, stride=4)
+    paper_window = 15
     opening_steps = 50  # The camera zooms in for one second.
 
     def safety(self) -> SafetyFunction:

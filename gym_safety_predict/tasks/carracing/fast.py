@@ -8,9 +8,9 @@ import numpy as np
 import pygame
 from gymnasium.envs.box2d import car_dynamics, car_racing
 
-from gym_safety_predict.errors import require_training_extra
+from gym_safety_predict.errors import require_extra
 
-require_training_extra("FastCarRacing-v0", "numba")
+require_extra("train", "FastCarRacing-v0", "numba")
 
 from gym_safety_predict.tasks.carracing import raster  # noqa: E402
 

@@ -1,0 +1,1 @@
+"""The paper's five comparisons, on one task, as one resumable sweep."""

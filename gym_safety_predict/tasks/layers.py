@@ -1,0 +1,83 @@
+"""What an env is made of: its wrappers, outermost first, and then the env itself."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import gymnasium as gym
+
+# Classes go by name: a worker process tells no more, and Stable-Baselines3 may not be installed.
+_SKIPS = {
+    "MaxAndSkipObservation": "_skip",
+    "MaxAndSkipEnv": "_skip",
+    "FrameSkip": "_skip",
+    "AtariPreprocessing": "frame_skip",
+    "RepeatAction": "num_repeats",
+    "ActionRepeatWrapper": "amount",
+    "DecisionSteps": "repeat",
+}
+_STACKS = {"FrameStackObservation": "stack_size", "FrameStack": "num_stack"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The names of a class and of its bases, and a way to read its attributes."""
+
+    names: tuple[str, ...]
+    attribute: Callable[[str], Any]
+
+    @classmethod
+    def of(cls, thing: Any) -> Self:
+        """A wrapper or an env in this process."""
+        names = tuple(kind.__name__ for kind in type(thing).__mro__)
+        return cls(names, functools.partial(getattr, thing))
+
+    def factor(self, attributes: dict[str, str]) -> int:
+        """The attribute that `attributes` names for this class, or 1."""
+        name = next((attributes[name] for name in self.names if name in attributes), None)
+        return int(self.attribute(name)) if name else 1
+
+
+class Layers(tuple[Layer, ...]):
+    """The layers of one env."""
+
+    @classmethod
+    def of(cls, env: gym.Env[Any, Any]) -> Self:
+        """An env in this process."""
+        chain = [env]
+        while isinstance(chain[-1], gym.Wrapper):
+            chain.append(chain[-1].env)
+        return cls(map(Layer.of, chain))
+
+    @classmethod
+    def remote(cls, text: str, attribute: Callable[[str], Any]) -> Self:
+        """An env in a worker, from its `str()`, as in `<TimeLimit<CarRacing<CarRacing-v3>>>`."""
+        return cls(Layer((name,), attribute) for name in re.findall(r"<(\w+)(?=[<, ])", text))
+
+    def find(self, names: Iterable[str]) -> Layer | None:
+        """The outermost layer of one of these classes."""
+        wanted = set(names)
+        return next((layer for layer in self if wanted.intersection(layer.names)), None)
+
+    @property
+    def frame_skip(self) -> int:
+        """Simulator steps in one step."""
+        return math.prod(layer.factor(_SKIPS) for layer in self)
+
+    @property
+    def frame_stack(self) -> int:
+        """Frames in one observation."""
+        return math.prod(layer.factor(_STACKS) for layer in self)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The most steps that an episode can have, counted in the outermost layer's steps."""
+        limits, skip = [], 1
+        for layer in self:
+            if "TimeLimit" in layer.names:
+                limits.append(-(-layer.attribute("_max_episode_steps") // skip))
+            skip *= layer.factor(_SKIPS)
+        return min(limits, default=None)

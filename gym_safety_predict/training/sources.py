@@ -1,0 +1,82 @@
+"""Controllers and safety functions, from the names that recipes and commands give them."""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gym_safety_predict import files, zoo
+from gym_safety_predict.controllers import Controller
+from gym_safety_predict.controllers.dqn import DQNController
+from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.wrappers.safety import Safety
+
+Controllers = files.PathLike | Sequence[files.PathLike] | Mapping[str, Controller]
+
+
+def named_controllers(controllers: Controllers) -> dict[str, Controller]:
+    """Load the controllers that names stand for."""
+    if isinstance(controllers, Mapping):
+        named = dict(controllers)
+    else:
+        given = (
+            [controllers]
+            if isinstance(controllers, str) or not isinstance(controllers, Sequence)
+            else controllers
+        )
+        sources = [name for source in given for name in _expanded(source)]
+        loaded = [_controller_from(source) for source in sources]
+        names = [Path(source).name for source in sources]
+        named = dict(zip(names, loaded, strict=True))
+        if len(named) < len(names):
+            raise SafetyPredictError(f"controllers need different names, got {names}")
+    if not named or not all(isinstance(n, str) and callable(c) for n, c in named.items()):
+        raise SafetyPredictError("expected at least one controller, each a callable with a name")
+    return named
+
+
+def _expanded(source: files.PathLike) -> list[files.PathLike]:
+    """`driver-{3..5}` is three names."""
+    span = isinstance(source, str) and re.fullmatch(r"(.*)\{(\d{1,6})\.\.(\d{1,6})\}", source)
+    return [f"{span[1]}{n}" for n in range(int(span[2]), int(span[3]) + 1)] if span else [source]
+
+
+def _controller_from(source: files.PathLike) -> Controller:
+    if not _is_import(source):
+        return zoo.load_controller(source)
+    found = _imported(str(source))
+    controller: Any = found() if inspect.isclass(found) else found
+    return controller
+
+
+def safety_from(safety: Safety) -> Safety:
+    """The function that a "module:name" stands for; anything else as it is."""
+    return _imported(str(safety)) if _is_import(safety) else safety
+
+
+def _is_import(source: Any) -> bool:
+    return isinstance(source, str) and bool(re.fullmatch(r"[\w.]{2,}:[\w.]+", source))
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SafetyPredictError(f"cannot import {name!r}: {error}") from error
+
+
+def signature(code: Any) -> str:
+    """Changes with a DQN's weights, and with the text of a user's function or class."""
+    if isinstance(code, DQNController):
+        return code.manifest.graph_sha256
+    if code is None or isinstance(code, str):
+        return str(code)
+    definition = code if inspect.isfunction(code) else type(code)
+    if definition.__module__.startswith("gym_safety_predict."):
+        return ""
+    try:
+        return inspect.getsource(definition)
+    except (OSError, TypeError):  # Typed at a prompt, or built in.
+        return definition.__qualname__
