@@ -90,9 +90,8 @@ def main(work_dir: Path, cpu_seconds: float) -> None:
         for horizon in TRAINING.horizons:
             groups = [each.head("throughout", horizon).overall.everything for each in results]
             paper, default = (group.chance["brier"].value for group in groups)
-            print(
-                f"{name}, k={horizon}: CNN {paper:.4f}, ours {default:.4f}, {1 - default / paper:.1%} lower"
-            )
+            gain = 1 - default / paper
+            print(f"{name}, k={horizon}: CNN {paper:.4f}, ours {default:.4f}, {gain:.1%} lower")
 
 
 if __name__ == "__main__":
