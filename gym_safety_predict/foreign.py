@@ -16,6 +16,7 @@ from gym_safety_predict.scoring import Scorer
 from gym_safety_predict.storage import ForeignSpec, ModelSpec
 
 Function = Callable[..., Any]
+OPTIONS = ("horizons", "output", "safe_class", "window", "preprocess", "use_actions")
 _PROBES = 6
 
 

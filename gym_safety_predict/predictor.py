@@ -119,6 +119,9 @@ class SafetyPredictor:
     ) -> Self:
         names = [field.name for field in fields(Settings) if field.name in options]
         settings = Settings(**{name: options.pop(name) for name in names})
+        known = [*foreign.OPTIONS, *(field.name for field in fields(Settings))]
+        for name in options.keys() - {*known, "function", "module", "graph"}:
+            raise SafetyPredictError(f"unknown option {name!r}{files.suggestion(name, known)}")
         episodes = SafetyDataset.of(dataset)
         scorer = adopt(episodes.env, **options)
         return cls(scorer, fit_calibrations(scorer.scored(episodes), scorer.spec, settings))

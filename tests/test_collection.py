@@ -36,11 +36,12 @@ def test_an_interrupted_run_resumes_with_nothing_lost_or_doubled(tmp_path):
                 raise KeyboardInterrupt
             return super().__call__(observation)
 
+    driver = Interrupted()
     with pytest.raises(KeyboardInterrupt):
-        collect_toy(tmp_path / "resumed", 6, Interrupted())
+        collect_toy(tmp_path / "resumed", 6, driver)
     kept = {path: path.stat().st_mtime_ns for path in (tmp_path / "resumed/episodes").iterdir()}
     assert len(kept) == 2
-    resumed = collect_toy(tmp_path / "resumed", 6)
+    resumed = collect_toy(tmp_path / "resumed", 6, driver)
     assert fingerprints(resumed) == fingerprints(collect_toy(tmp_path / "whole", 6))
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
 

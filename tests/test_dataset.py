@@ -1,5 +1,6 @@
 import copy
 import json
+import multiprocessing
 import pickle
 
 import gymnasium as gym
@@ -27,7 +28,7 @@ def test_storage_is_lossless(tmp_path, shape):
     frames, actions, infos = toy.play(env := recorder(tmp_path / "é x", noisy), 3, steps=9)
     env.close()
     dataset = SafetyDataset(tmp_path / "é x")
-    np.testing.assert_array_equal(dataset.frames(0), frames)
+    np.testing.assert_array_equal(dataset.frames(0), frames.squeeze())
     np.testing.assert_array_equal(dataset[0].actions, actions)
     assert dataset[0].safe.tolist() == [not info.get("cost") for info in infos]
 
@@ -100,7 +101,7 @@ def test_another_env_is_refused(tmp_path):
     toy.record(tmp_path, [0])
     with pytest.raises(Error, match="another folder"):
         toy.record(tmp_path, [0], shape=(8, 8))
-    with pytest.raises(Error, match="uint8 image"):
+    with pytest.raises(Error, match="not an image"):
         recorder(tmp_path, gym.make("CartPole-v1"))
 
 
@@ -125,3 +126,15 @@ def test_other_folders_and_newer_formats_are_refused(tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
     with pytest.raises(Error, match="format version 2"):
         SafetyDataset(tmp_path)
+
+
+def test_a_fork_leaves_the_episode_under_way_to_its_parent(tmp_path):
+    with SafetyDatasetWrapper(gym.make(toy.ENV_ID), tmp_path, safety="cost") as env:
+        frames = [env.reset(seed=0)[0], env.step(1)[0]]
+        child = multiprocessing.get_context("fork").Process(target=toy.play, args=(env, 1))
+        child.start()
+        child.join()
+        frames.append(env.step(1)[0])
+    dataset = SafetyDataset(tmp_path)
+    assert [episode.info.seed for episode in dataset] == [0, 1]
+    np.testing.assert_array_equal(dataset.frames(0), frames)

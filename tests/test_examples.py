@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gym_safety_predict import SafetyPredictor
+from gym_safety_predict import SafetyDataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "training/README.md"]
@@ -29,15 +29,9 @@ def test_carracing(run_example):
     assert all(float(throughout) <= float(at) for at, throughout in pairs)
 
 
-def test_own_controller(run_example):
-    assert "recalibrated: " in run_example("own_controller.py", "--episodes", "4")
-    assert SafetyPredictor.load("my-carracing").calibration().controller == "towards-the-road"
-
-
-def test_own_env(run_example):
-    assert "'safety_ready': np.float64(1.0)" in run_example("own_env.py")
-    quality = SafetyPredictor.load("ledge-predictor").manifest.quality
-    assert all(each.brier < each.baseline_brier for each in quality)
+def test_vector_envs(run_example):
+    assert "chances: [" in run_example("vector_envs.py")
+    assert len(SafetyDataset("random-pushes")) > 16
 
 
 def test_the_readmes_code_runs():

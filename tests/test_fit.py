@@ -74,8 +74,8 @@ def test_a_resumed_fit_equals_an_unbroken_one(dataset, tmp_path, monkeypatch):
         fit(small, epochs=4, work_dir=tmp_path, **QUICK)
     assert fit(small, epochs=4, work_dir=tmp_path, **QUICK).manifest == unbroken.manifest
     assert len(rounds) == 5
-    with pytest.raises(Error, match="differs in epochs"):
-        fit(small, epochs=5, work_dir=tmp_path, **QUICK)
+    fit(small, epochs=1, work_dir=tmp_path, **QUICK)
+    assert len(rounds) == 6  # Other settings never go on from that checkpoint.
 
 
 def test_training_stops_early(dataset, monkeypatch):

@@ -34,7 +34,7 @@ class Drift(gym.Env):
 
 
 if ENV_ID not in gym.registry:
-    gym.register(ENV_ID, Drift, max_episode_steps=LIMIT)
+    gym.register(ENV_ID, "toy:Drift", max_episode_steps=LIMIT)
 
 
 class Wanderer:

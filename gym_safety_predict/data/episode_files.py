@@ -1,6 +1,8 @@
 """One episode as one zip file, which gets its name only once it is whole."""
 
 import io
+import os
+import weakref
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,13 +19,19 @@ from gym_safety_predict.errors import SafetyPredictError
 SUFFIX = ".zip"
 _INFO, _FRAMES, _ARRAYS = "episode.json", "frames.zst", ("safe", "actions", "rewards")
 _CHUNK_BYTES = 1 << 20
+_inherited: list[ExitStack] = []
 
 
 class EpisodeWriter:
-    """Streams an episode's frames to disk, so that memory does not grow with them."""
+    """Streams an episode's frames to disk, so that memory does not grow with them.
+
+    The file stays with the process that opened it: in a forked one, the writer does nothing.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._open_files = ExitStack()
+        self._open_files, self._process = ExitStack(), os.getpid()
+        #: Leaves no file behind. It also runs if the writer is forgotten.
+        self.discard = weakref.finalize(self, _abandon, self._open_files, self._process)
         file = self._open_files.enter_context(files.atomic_write(path))
         self._archive = self._open_files.enter_context(zipfile.ZipFile(file, "w"))
         member = self._archive.open(zipfile.ZipInfo(_FRAMES), "w", force_zip64=True)
@@ -32,10 +40,13 @@ class EpisodeWriter:
 
     def add_frame(self, frame: np.ndarray) -> None:
         """Append a C-contiguous uint8 frame."""
-        self._frames.write(frame.data)
+        if os.getpid() == self._process:
+            self._frames.write(frame.data)
 
     def finish(self, episode: Episode, **extra_arrays: np.ndarray) -> None:
         """Add the rest of the episode, and give the file its name."""
+        if os.getpid() != self._process:
+            return
         with self._open_files:
             self._frames.close()  # type: ignore[no-untyped-call]
             self._archive.writestr(zipfile.ZipInfo(_INFO), episode.info.model_dump_json())
@@ -46,9 +57,12 @@ class EpisodeWriter:
                 member = zipfile.ZipInfo(f"{name}.npy")
                 self._archive.writestr(member, content.getvalue(), zipfile.ZIP_DEFLATED, 1)
 
-    def discard(self) -> None:
-        """Leave no file behind."""
-        self._open_files.__exit__(GeneratorExit, GeneratorExit(), None)
+
+def _abandon(open_files: ExitStack, process: int) -> None:
+    if os.getpid() == process:
+        open_files.__exit__(GeneratorExit, GeneratorExit(), None)
+    else:  # Closing them would flush into the parent's file, and delete it.
+        _inherited.append(open_files)
 
 
 @contextmanager

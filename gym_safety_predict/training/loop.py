@@ -57,7 +57,7 @@ def train(
     epoch_steps = math.ceil(len(tape.run_starts(schedule.predictions)) / schedule.runs)
     round_steps, order, first = schedule.round_steps(epoch_steps), None, int(state["step"])
     bar = tqdm(desc=progress, total=schedule.steps, initial=first, disable=not progress)
-    with bar, torch.random.fork_rng(devices=[]):
+    with bar, torch.random.fork_rng(devices=[]), torch.enable_grad():
         for step in range(first, schedule.steps):
             if state["stale_rounds"] >= _PATIENCE:
                 break

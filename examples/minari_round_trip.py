@@ -1,0 +1,17 @@
+"""Export a dataset to Minari, and import it again. Needs `[minari]`."""
+
+import os
+
+import numpy as np
+
+from gym_safety_predict import collect
+from gym_safety_predict.minari import export_dataset, import_dataset
+
+os.environ.setdefault("MINARI_DATASETS_PATH", "minari-store")  # Else it is in the home folder.
+
+dataset = collect("pole-episodes", "cartpole", "cartpole-dqn-learner", episodes=5)
+export_dataset(dataset, "cartpole/learner-v0")
+again = import_dataset("cartpole/learner-v0", "imported-episodes")
+print(
+    "identical frames:", all(np.array_equal(dataset.frames(i), again.frames(i)) for i in range(5))
+)
