@@ -29,7 +29,7 @@ _SCENES = {
     "carracing": _Scene(
         "CarRacing-v2", "carracing-dqn-reckless", 0, 20, Words("on the road", "off the road")
     ),
-    "cartpole": _Scene("cartpole", "cartpole-dqn", 0, 15, Words("upright", "past 6 degrees")),
+    "cartpole": _Scene("cartpole", "cartpole-dqn", 6, 15, Words("upright", "past 6 degrees")),
 }
 
 
