@@ -2,7 +2,7 @@
 
 from populations import coverage, simulate
 
-TRIALS = 400
+TRIALS = 200
 
 if __name__ == "__main__":
     print(f"Worst bin's coverage / mean half-width, over {TRIALS} trials\n")
