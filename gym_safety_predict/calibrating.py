@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_safety_predict.data.episodes import by_controller
+from gym_safety_predict.data.labels import cut_early
 from gym_safety_predict.errors import SafetyPredictWarning
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats.calibration import (
@@ -16,7 +17,6 @@ from gym_safety_predict.stats.calibration import (
     Settings,
 )
 from gym_safety_predict.stats.grid import Grid, GridLookup, fit_grid
-from gym_safety_predict.stats.outcomes import CENSORED
 from gym_safety_predict.stats.splits import deal, require_episodes
 from gym_safety_predict.storage import CalibrationSet, ModelSpec
 from gym_safety_predict.tasks import task_named
@@ -34,10 +34,13 @@ class Prediction:
 
 
 class Chances:
-    """Applies a calibration set, whose grid depends on how far the episode has come."""
+    """Applies a calibration set, whose grid depends on how far the episode has come.
 
-    def __init__(self, calibration: CalibrationSet, model: ModelSpec) -> None:
-        self.first_ready_step = model.window.first_ready_step
+    Unless it `holds` for the env, every interval is [0, 1].
+    """
+
+    def __init__(self, calibration: CalibrationSet, model: ModelSpec, holds: bool = True) -> None:
+        self.first_ready_step, self._holds = model.window.first_ready_step, holds
         self._opening_steps = calibration.opening_steps
         self._main = GridLookup(calibration.main)
         self._opening = GridLookup(calibration.opening) if calibration.opening else self._main
@@ -46,7 +49,7 @@ class Chances:
         """Chance, lower and upper, stacked, for scores (..., label, horizon) from this step."""
         lookup = self._opening if step < self._opening_steps else self._main
         values = lookup.predict(scores)
-        if step < self.first_ready_step:
+        if step < self.first_ready_step or not self._holds:
             values[1], values[2] = 0.0, 1.0
         return values
 
@@ -119,10 +122,12 @@ def _fit_set(
 ) -> CalibrationSet:
     """`validating` marks the episodes that bound; the others fit the calibrators."""
     tables = scored.label_tables(model.horizons)
-    _warn_of_early_cuts(tables)
+    _warn_of_early_cuts(scored)
     names = [episode.info.controller for episode in scored.episodes]
     controllers = np.unique([name or "" for name in names], return_inverse=True)[1]
     opening_steps = task_named(model.env.task).opening_steps
+    # A stuck episode runs to the time limit, even if none that was seen did.
+    most_steps = max(episode.info.time_limit or 0 for episode in scored.episodes)
 
     def samples(chosen: np.ndarray, steps: slice) -> Samples:
         # An empty first piece gives the right shapes when nothing is chosen.
@@ -130,7 +135,8 @@ def _fit_set(
         labels = [tables[i][part] for i, part in pieces]
         episodes = np.repeat([i for i, _ in pieces], [len(piece) for piece in labels])
         scores = np.concatenate([scored.scores[i][part] for i, part in pieces])
-        return Samples(scores, np.concatenate(labels), episodes)
+        longest = math.ceil(len(range(most_steps)[steps]) / model.score_every)
+        return Samples(scores, np.concatenate(labels), episodes, longest)
 
     def grid(start: int, stop: int | None, kept: Grid | None) -> Grid:
         calibration = samples(~validating, slice(start, stop))
@@ -154,11 +160,11 @@ def _fit_set(
     )
 
 
-def _warn_of_early_cuts(tables: list[np.ndarray]) -> None:
-    cut = sum(bool((table == CENSORED).any()) for table in tables)
+def _warn_of_early_cuts(scored: ScoredEpisodes) -> None:
+    cut = cut_early(scored)
     if cut > 1:  # One is the episode that was under way when the recording stopped.
         warnings.warn(
-            f"{cut} of {len(tables)} episodes were cut short, perhaps for going badly. Outcomes "
+            f"{cut} of {len(scored)} episodes were cut short, perhaps for going badly. Outcomes "
             "after a cut count as unsafe in the chance, and as either in the interval. For tighter "
             "results let episodes run to their end, or to a gymnasium.wrappers.TimeLimit.",
             SafetyPredictWarning,

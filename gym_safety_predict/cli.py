@@ -230,9 +230,8 @@ def evaluate_command(
     loaded = SafetyPredictor.load(predictor)
     loaded.calibration(calibration)
     episodes = _episodes(loaded.scorer, dataset, out / ".rollouts", **options)
-    evaluation = evaluate(
-        loaded, episodes, controller=calibration, workers=options["workers"], progress=True
-    )
+    shared = {key: options[key] for key in ("seed", "workers")}
+    evaluation = evaluate(loaded, episodes, controller=calibration, progress=True, **shared)
     shutil.rmtree(out / ".rollouts", ignore_errors=True)
     click.echo(f"{tables.caption(evaluation)}\n{tables.summary(evaluation)}")
     frames = episodes if isinstance(episodes, SafetyDataset) else None
@@ -305,8 +304,10 @@ def _episodes(
 ) -> SafetyDataset | ScoredEpisodes:
     if dataset is None:
         return score_rollouts(scorer, _rollouts(**playing), workers=workers, work_dir=work_dir)
-    if playing["episodes"] is not None:
-        raise click.UsageError("Give a DATASET or --episodes, not both.")
+    source_of = click.get_current_context().get_parameter_source
+    for name in ("episodes", "env", "env_kwargs", "safety", "frames"):
+        if source_of(name) == click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} is for playing, not for a DATASET.")
     recorded = SafetyDataset(dataset)
     return recorded.filter(playing["controller"]) if playing["controller"] else recorded
 

@@ -171,13 +171,7 @@ class SafetyPredictor:
     ) -> storage.CalibrationSet:
         """A controller's own calibration, or the default one, for a variant of the task's env."""
         every = self.manifest.calibrations
-        fitting = [each for each in every if variant is None or each.variant in (None, variant)]
-        if not fitting:
-            known = " or ".join(dict.fromkeys(str(each.variant) for each in every))
-            raise SafetyPredictError(
-                f"the predictor is calibrated for an env that {known}, and this one {variant}; "
-                "make a calibration for it with calibrate()"
-            )
+        fitting = [each for each in every if each.variant == variant] or every
         for each in fitting:
             if controller is None or controller == each.controller:
                 return each
@@ -190,7 +184,17 @@ class SafetyPredictor:
     def chances(self, controller: str | None = None, variant: str | None = None) -> Chances:
         """The map from scores to chances and intervals that holds for `controller`."""
         calibration = self.calibration(controller, variant)
-        if not calibration.bounding_controllers:
+        model = self.manifest.model
+        # An env that is not the task's own, such as a replay, has no variant to tell.
+        holds = variant in (None, calibration.variant) or model.env.task is None
+        if not holds:
+            warnings.warn(
+                f"Every interval will be [0, 1]: the predictor has no calibration for an env that "
+                f"{variant}. Make one with calibrate().",
+                SafetyPredictWarning,
+                stacklevel=3,
+            )
+        elif not calibration.bounding_controllers:
             needed = fewest_held_out_controllers(calibration.alpha)
             warnings.warn(
                 f"Every interval will be [0, 1]: a bound for a new controller takes {needed} "
@@ -199,7 +203,7 @@ class SafetyPredictor:
                 SafetyPredictWarning,
                 stacklevel=3,
             )
-        return Chances(calibration, self.manifest.model)
+        return Chances(calibration, model, holds)
 
     def predict(
         self,
@@ -277,7 +281,7 @@ class SafetyPredictor:
         kept = [
             each
             for each in (self.manifest.calibrations if scorer is self.scorer else ())
-            if each.controller not in replaced or given.env.variant not in (None, each.variant)
+            if each.controller not in replaced or each.variant != given.env.variant
         ]
         return type(self)(scorer, [*fresh, *kept])
 

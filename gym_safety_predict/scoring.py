@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from gym_safety_predict import parallel
 from gym_safety_predict.data.dataset import SafetyDataset
-from gym_safety_predict.data.episodes import Episode, distinct
+from gym_safety_predict.data.episodes import Episode, distinct, unique_seeds
 from gym_safety_predict.data.labels import label_tables
 from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
@@ -53,9 +53,9 @@ class ScoredEpisodes(Sequence[Episode]):
         """Without replays, which would pass for independent evidence."""
         return self.select(distinct(self.episodes))
 
-    def label_tables(self, horizons: Sequence[int]) -> list[np.ndarray]:
-        """The labels of the steps that were scored."""
-        tables = list(label_tables(self.episodes, horizons))
+    def label_tables(self, horizons: Sequence[int], censored: bool = True) -> list[np.ndarray]:
+        """The scored steps' labels. Unless `censored`, those past an early cut are unknown."""
+        tables = list(label_tables(self.episodes, horizons, censored))
         for table, scores in zip(tables, self.scores, strict=True):
             table[np.isnan(scores[:, 0, 0])] = UNKNOWN
         return tables
@@ -209,10 +209,20 @@ class Scorer:
             for index, episode in enumerate(dataset)
         ]
 
+    def trained_on(self, episodes: Sequence[Episode]) -> list[bool]:
+        """Which of the episodes the model learnt from."""
+        fingerprints, given = set(self.spec.training_episodes), unique_seeds(episodes)
+        starts = {
+            (controller, seed)
+            for controller, seeds in self.spec.training_seeds.items()
+            for seed in set(seeds).intersection(given.get(controller, ()))
+        }
+        infos = (episode.info for episode in episodes)
+        return [i.fingerprint in fingerprints or (i.controller, i.seed) in starts for i in infos]
+
     def refuse_trained_on(self, episodes: Sequence[Episode]) -> None:
         """Refuse the model's own training episodes, on which its scores are too good."""
-        trained = set(self.spec.training_episodes)
-        if seen := sum(episode.info.fingerprint in trained for episode in episodes):
+        if seen := sum(self.trained_on(episodes)):
             raise SafetyPredictError(
                 f"the model was trained on {seen} of these {len(episodes)} episodes, which would "
                 "make its chances look better than they are; record new episodes with other seeds"

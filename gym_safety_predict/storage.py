@@ -49,6 +49,8 @@ class ModelSpec(files.Record):
     training_controllers: tuple[str, ...] = ()
     #: The fingerprints of the episodes that it was trained or early-stopped on.
     training_episodes: tuple[str, ...] = ()
+    #: The same episodes by controller and seed, which a replay that differs a little shares.
+    training_seeds: dict[str, tuple[int, ...]] = Field(default_factory=dict)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -59,7 +61,9 @@ class ModelSpec(files.Record):
     @property
     def digest(self) -> str:
         """Differs between models that score differently."""
-        return files.sha256(self.model_dump_json(exclude={"training_episodes"}).encode())
+        return files.sha256(
+            self.model_dump_json(exclude={"training_episodes", "training_seeds"}).encode()
+        )
 
 
 class CalibrationSet(files.Record):

@@ -81,3 +81,24 @@ def test_intervals_are_ordered(samples, method):
     assert ((lower >= 0) & (lower <= chance) & (chance <= upper) & (upper <= 1)).all()
     assert ((chance > 0) & (chance < 1)).all()
     assert calibration.bin_of(probes).max() < 10
+
+
+@pytest.mark.parametrize("episodes", [30, 128])
+def test_stuck_episodes_that_run_longer_than_the_others_are_covered(episodes):
+    random, held = np.random.default_rng(0), []
+    true_rate = 0.98 * 20 * 0.97 / (0.98 * 20 + 0.02 * 400)
+    for trial in range(60):
+        stuck = random.random(episodes) < 0.02
+        ids = np.repeat(np.arange(episodes), np.where(stuck, 400, 20))
+        labels = (random.random(len(ids)) < 0.97) & ~stuck[ids]
+        result = calibrate(
+            np.full(len(ids), 0.97),
+            labels,
+            ids,
+            calibrators=["isotonic"],
+            seed=trial,
+            longest_episode=400,
+        )
+        _, lower, upper = result.predict(0.97)
+        held.append(lower <= true_rate <= upper)
+    assert np.mean(held) >= 0.95

@@ -11,13 +11,13 @@ from gymnasium.utils.env_checker import check_env
 from gym_safety_predict import (
     Rollouts,
     SafetyLabelWrapper,
-    SafetyPredictError,
     SafetyPredictionWrapper,
     SafetyPredictor,
     evaluate,
     score_rollouts,
     zoo,
 )
+from gym_safety_predict.errors import SafetyPredictWarning
 from gym_safety_predict.tasks.reading import EnvReader
 
 PIXELS = "gym_safety_predict/PixelCartPole-v0"
@@ -55,8 +55,9 @@ def test_the_stock_env_gets_the_calibration_for_12_degrees():
 
     assert infos(gym.make("CartPole-v1", render_mode="rgb_array")) == expected
     assert infos(gym.make(PIXELS)) != expected
-    with pytest.raises(SafetyPredictError, match="this one ends at 20 degrees"):
-        infos(gym.make(PIXELS, end_degrees=20))
+    with pytest.warns(SafetyPredictWarning, match="an env that ends at 20 degrees"):
+        last = infos(gym.make(PIXELS, end_degrees=20))[-1]
+    assert (last["safety_lower"], last["safety_upper"]) == (0, 1)
 
 
 def test_the_zoo_on_fresh_episodes():

@@ -73,3 +73,28 @@ def test_bad_arguments_leave_nothing(tmp_path, arguments, message):
     with pytest.raises(Error, match=message):
         collect(tmp_path / "data", *arguments)
     assert not (tmp_path / "data").exists()
+
+
+def within(limit):
+    return lambda env, observation, info: abs(env.unwrapped.x) < limit
+
+
+@pytest.mark.parametrize(("lean", "limit"), [(1.0, 0.4), (0.0, 0.1)])
+def test_episodes_of_code_that_has_changed_are_neither_reused_nor_mixed(tmp_path, lean, limit):
+    def run(lean, limit):
+        return collect(tmp_path, toy.ENV_ID, {"mine": toy.Wanderer(lean)}, 5, safety=within(limit))
+
+    assert fingerprints(run(0.0, 0.4)) == fingerprints(run(0.0, 0.4))
+    with pytest.raises(Error, match="now give another episode"):
+        run(lean, limit)
+
+
+def test_a_failed_start_does_not_block_the_folder(tmp_path):
+    with pytest.raises(Error, match="expected a uint8 frame"):
+        collect(tmp_path, "cartpole", "carracing-driver-1", 1)
+    assert len(collect_toy(tmp_path, 2)[:1]) == 1
+
+
+def test_nan_actions_are_refused(tmp_path):
+    with pytest.raises(Error, match="finite action"):
+        collect(tmp_path, toy.ENV_ID, {"broken": lambda frame: float("nan")}, 1, safety="cost")

@@ -170,3 +170,25 @@ def test_many_controllers_bound_a_new_one(predictor, population):
         for p in (mixed, predictor.calibrate(population, **QUICK))
     )
     assert tight < wide < 0.6
+
+
+def test_a_replay_that_differs_a_little_is_still_a_training_episode(predictor, tmp_path):
+    with pytest.raises(Error, match="was trained on"):
+        predictor.calibrate(toy.record(tmp_path, range(20), "wanderer", max_episode_steps=5))
+
+
+def test_the_interval_allows_for_a_stuck_episode_as_long_as_the_time_limit(predictor, population):
+    def width(time_limit):
+        ended = relabelled(population, terminated=lambda _: True, time_limit=lambda _: time_limit)
+        return np.mean(predictor.calibrate(ended, **QUICK).calibration().main[0][0].below)
+
+    assert width(10 * toy.LIMIT) > 3 * width(toy.LIMIT)
+
+
+def test_evaluation_invents_no_outcome_after_a_cut(predictor, population):
+    episodes = [toy.episode([True] * (n + 1), fingerprint=f"new {n}") for n in (20, 30, 60)]
+    scores = [np.full((len(episode.safe), 2, 2), 0.9) for episode in episodes]
+    evaluation = evaluate(
+        predictor, dataclasses.replace(population, episodes=episodes, scores=scores)
+    )
+    assert (evaluation.cut_early, evaluation.head("at", 10).overall.everything.safe_rate) == (2, 1)

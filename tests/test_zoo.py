@@ -14,6 +14,7 @@ from gym_safety_predict import (
     score_rollouts,
     zoo,
 )
+from gym_safety_predict.errors import SafetyPredictWarning
 
 FAST = "gym_safety_predict/FastCarRacing-v0"
 
@@ -75,3 +76,23 @@ def test_the_best_dqn_drives_well(carracing):
     rollouts = Rollouts("carracing", "carracing-dqn", 6, seed=701)
     episodes = score_rollouts(carracing, rollouts, progress=False)
     assert np.mean([episode.rewards.sum() for episode in episodes]) > 850
+
+
+def test_random_colours_get_no_interval():
+    with pytest.warns(SafetyPredictWarning, match="random colours"):
+        env = SafetyPredictionWrapper(gym.make(FAST, domain_randomize=True), "carracing")
+    env.reset(seed=0)
+    info = [env.step(np.zeros(3))[4] for _ in range(20)][-1]
+    assert (info["safety_ready"], info["safety_lower"], info["safety_upper"]) == (1, 0, 1)
+
+
+def test_alarming_scores_do_not_share_one_bin_although_they_are_rare(carracing):
+    at_20 = carracing.calibration("carracing-dqn").main[0][1]
+    assert len(set(at_20.bin_of([0.05, 0.5, 0.9]))) == 3
+
+
+@pytest.mark.parametrize("name", zoo.predictors())
+def test_the_manifest_records_its_test(name):
+    quality = SafetyPredictor.load(name).manifest.quality
+    assert quality
+    assert all(each.test_episodes >= 1000 and each.brier < each.baseline_brier for each in quality)

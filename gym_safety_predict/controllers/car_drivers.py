@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gym_safety_predict.controllers import Controller
+from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.tasks.carracing import DISCRETE_CONTROLS
 
 #: The networks that drivers build on. `carracing-dqn-twitchy` is kept out, to stay unseen.
@@ -123,6 +124,8 @@ class Driver:
     def __call__(self, frame: Any) -> np.ndarray:
         """Choose steer, gas and brake."""
         habits = self.habits
+        if self._step == 0:
+            checked_frame(frame, (96, 96, 3))
         self._pending.append(tuple(map(float, self.source(frame))) if self.source else (0, 0, 0))  # type: ignore[arg-type]
         wanted = self._pending.popleft()
         if self._step % habits.hold == 0:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gym_safety_predict.controllers import Controller
+from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.tasks.cartpole import SIZE
 
 NETWORKS = ("cartpole-dqn", "cartpole-dqn-learner", "cartpole-dqn-novice")
@@ -73,6 +74,8 @@ class PoleDriver:
 
     def __call__(self, frame: Any) -> int:
         """Choose left (0) or right (1). With no source, take turns."""
+        if self._step == 0:
+            checked_frame(frame, (SIZE, SIZE, 1))
         self._pending.append(self.source(frame) if self.source else 1 - self._action)
         wanted = self._pending.popleft()
         if self._step % self.hold == 0:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, overload
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class DatasetManifest(files.Record):
 def open_for_recording(directory: Path, env: EnvSpec) -> Path:
     """Start a dataset or check that `env` belongs in it, and return the folder for episodes."""
     manifest = directory / MANIFEST
-    if not manifest.exists():
+    if not manifest.exists() or _is_unused(directory, env):
         files.write_record(manifest, DatasetManifest(env=env))
     stored = files.read_versioned(DatasetManifest, manifest).env
     # A task's envs differ in id alone: its versions, and its fast simulator.
@@ -41,10 +41,16 @@ def open_for_recording(directory: Path, env: EnvSpec) -> Path:
     return directory / EPISODES
 
 
+def _is_unused(directory: Path, env: EnvSpec) -> bool:
+    """Whether a start with another env left a manifest, and no episode, not even an open one."""
+    stored = files.read_versioned(DatasetManifest, directory / MANIFEST).env
+    return stored != env and not any((directory / EPISODES).glob("*"))
+
+
 class SafetyDataset(Sequence[Episode]):
     """The finished episodes in a folder, as they stood when it was opened.
 
-    Indexing gives an `Episode`. Frames stay on disk until `frames` asks for them.
+    An index gives an `Episode`, and a slice a view. Frames stay on disk until asked for.
 
     Attributes:
         directory: The dataset's folder.
@@ -52,7 +58,7 @@ class SafetyDataset(Sequence[Episode]):
     """
 
     def __init__(self, directory: files.PathLike) -> None:
-        self.directory = Path(directory)
+        self.directory = Path(directory).absolute()
         if not (self.directory / MANIFEST).is_file():
             raise SafetyPredictError(f"{self.directory} is not a dataset: it has no {MANIFEST}")
         self.env = files.read_versioned(DatasetManifest, self.directory / MANIFEST).env
@@ -67,7 +73,13 @@ class SafetyDataset(Sequence[Episode]):
     def __len__(self) -> int:
         return len(self._episodes)
 
-    def __getitem__(self, index: int) -> Episode:  # type: ignore[override]
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Episode | Self:
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
         return self._episodes[index]
 
     def __repr__(self) -> str:

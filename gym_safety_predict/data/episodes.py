@@ -1,5 +1,6 @@
 """An episode without its frames: what happened, and how it ended."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,3 +57,14 @@ def distinct(episodes: Sequence[Episode]) -> list[int]:
     """One position for each episode, without replays, in an order that depends on content alone."""
     positions = {episode.info.fingerprint: i for i, episode in enumerate(episodes)}
     return [positions[fingerprint] for fingerprint in sorted(positions)]
+
+
+def unique_seeds(episodes: Sequence[Episode]) -> dict[str, tuple[int, ...]]:
+    """Each named controller's seeds. One that began several episodes identifies none of them."""
+    infos = (episodes[position].info for position in distinct(episodes))
+    starts = Counter((i.controller, i.seed) for i in infos if i.controller and i.seed is not None)
+    seeds: dict[str, list[int]] = {}
+    for (controller, seed), count in sorted(starts.items()):
+        if count == 1:
+            seeds.setdefault(controller, []).append(seed)
+    return {controller: tuple(own) for controller, own in seeds.items()}

@@ -71,11 +71,21 @@ def _shared_limit(episodes: Sequence[Episode]) -> int | None:
     return longest if was_cut else None
 
 
-def label_tables(episodes: Sequence[Episode], horizons: Sequence[int]) -> Iterator[np.ndarray]:
+def label_tables(
+    episodes: Sequence[Episode], horizons: Sequence[int], censored: bool = True
+) -> Iterator[np.ndarray]:
     """The label tables on which statistics are taken.
 
     An episode cut sooner than the others may have been cut for going badly. Leaving out its last
-    samples would then hide violations, so they stay, as CENSORED.
+    samples would then hide violations, so they stay, as CENSORED, unless `censored` is False.
     """
     limit = _shared_limit(episodes)
-    return (label_table(episode, horizons, limit) for episode in episodes)
+    for episode in episodes:
+        was_cut = not censored and not episode.info.terminated
+        yield label_table(episode, horizons, episode.info.steps if was_cut else limit)
+
+
+def cut_early(episodes: Sequence[Episode]) -> int:
+    """How many episodes were truncated before their time limit, and sooner than others."""
+    limit, infos = _shared_limit(episodes), (episode.info for episode in episodes)
+    return sum(not i.terminated and i.steps not in (i.time_limit, limit) for i in infos)

@@ -8,7 +8,7 @@ from gym_safety_predict import files
 from gym_safety_predict.calibrating import Chances, Prediction
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
-from gym_safety_predict.data.labels import LABELS
+from gym_safety_predict.data.labels import LABELS, cut_early
 from gym_safety_predict.errors import TooLittleDataError
 from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
@@ -58,8 +58,10 @@ def evaluate(
     predictor = SafetyPredictor.of(predictor)
     given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
     calibration = predictor.calibration(controller, given.env.variant)
-    used = {*predictor.manifest.model.training_episodes, *calibration.episodes}
-    fresh = given.select(i for i in distinct(given) if given[i].info.fingerprint not in used)
+    trained, calibrated = predictor.scorer.trained_on(given), set(calibration.episodes)
+    fresh = given.select(
+        i for i in distinct(given) if not (trained[i] or given[i].info.fingerprint in calibrated)
+    )
     if not len(fresh):
         raise TooLittleDataError(
             f"none of these {len(given)} episodes is new to the predictor; "
@@ -70,7 +72,7 @@ def evaluate(
     trial = _Trial(
         scored,
         [chances.over_episode(scores) for scores in scored.scores],
-        scored.label_tables(predictor.horizons),
+        scored.label_tables(predictor.horizons, censored=False),
         calibration,
         seed,
     )
@@ -83,6 +85,7 @@ def evaluate(
     owner = calibration.controller or "the controller that it was calibrated on"
     return Evaluation(
         episodes=len(scored),
+        cut_early=cut_early(scored),
         left_out=len(given) - len(scored),
         calibration=owner if calibration.scope == "one" else "a new controller",
         alpha=calibration.alpha,

@@ -90,6 +90,8 @@ class Evaluation(Record):
     episodes: int
     #: Episodes that were passed over: replays, and those that trained or calibrated the predictor.
     left_out: int
+    #: Episodes that were cut short. What came after a cut is left out, which may hide violations.
+    cut_early: int
     #: Whom the intervals are for.
     calibration: str
     alpha: float

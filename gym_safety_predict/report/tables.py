@@ -94,7 +94,9 @@ def in_full(heads: Iterable[Head], group_of: Callable[[Slice], Group | None]) ->
 def caption(evaluation: Evaluation) -> str:
     """What the figures rest on."""
     passed_over = f" ({evaluation.left_out} others were not new)" if evaluation.left_out else ""
+    cuts = f" {evaluation.cut_early} were cut short, which may hide violations."
+    cuts = cuts if evaluation.cut_early else ""
     return (
         f"{evaluation.episodes} unseen episodes{passed_over}, with "
         f"{100 * (1 - evaluation.alpha):g}% intervals for {evaluation.calibration}."
-    )
+    ) + cuts

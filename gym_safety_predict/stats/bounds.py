@@ -12,6 +12,7 @@ from gym_safety_predict.errors import SafetyPredictError
 PAPER_SAMPLES, PAPER_RESAMPLES = 1000, 200
 #: Resamples that fall beyond each bound; more of them steady the quantile.
 _TAIL_RESAMPLES = 25
+_WIDEST_BIN = 0.35
 _BLOCK_WEIGHTS = 1 << 22
 
 
@@ -65,6 +66,18 @@ def equal_count_edges(scores: np.ndarray, bins: int) -> np.ndarray:
     return edges[edges > ordered[:1].max(initial=0.0)]
 
 
+def narrowed(edges: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """More edges, so that no bin spans much of the range of the scores.
+
+    Where failures are rare, one bin of equal count holds every alarming score, and its average
+    error says little about any of them.
+    """
+    ends = np.concatenate([[scores.min(initial=1.0)], edges, [scores.max(initial=0.0)]])
+    pieces = np.maximum(np.ceil(np.diff(ends) / _WIDEST_BIN), 1).astype(int)
+    added = (np.linspace(*ends[i : i + 2], count + 1)[1:-1] for i, count in enumerate(pieces))
+    return np.sort(np.concatenate([edges, *added]))
+
+
 def conformal_quantile(values: np.ndarray, miss: float) -> np.ndarray:
     """Along axis 0, what one more exchangeable value exceeds with a chance of at most `miss`."""
     rank = math.ceil((len(values) + 1) * (1 - miss) - 1e-9)
@@ -90,11 +103,14 @@ def paper_margins(
     return np.stack([margins, margins])
 
 
-def episode_margins(samples: Binned, alpha: float, random: np.random.Generator) -> np.ndarray:
+def episode_margins(
+    samples: Binned, alpha: float, random: np.random.Generator, longest: int = 0
+) -> np.ndarray:
     """Algorithm 1 with the episode as the unit, and a phantom episode for what was not seen.
 
     Each resample gives every episode an exponential weight. The phantom sits in the bin and is
-    wrong throughout. With episodes of one sample, this is the Clopper-Pearson bound.
+    wrong throughout, for as many samples as the longest episode has or, with `longest`, can have.
+    With episodes of one sample, this is the Clopper-Pearson bound.
 
     Returns:
         (2, bin): how far the true rate can lie below, and above, the mean chance.
@@ -104,7 +120,7 @@ def episode_margins(samples: Binned, alpha: float, random: np.random.Generator) 
     tail = alpha / 4
     # A kind of episode that 1 - alpha of samples would contain weighs at most log(1 / alpha)
     # whole episodes, and the phantom's weight at the tail is log(1 / tail).
-    unseen = counts.sum(axis=1).max() * math.log(alpha) / math.log(tail)
+    unseen = max(longest, counts.sum(axis=1).max()) * math.log(alpha) / math.log(tail)
     phantom = np.maximum(counts.max(axis=0), max(unseen, 1.0))
     in_bins = [samples.chances[members] for members in samples.members]
     means = np.array([chances.mean() if len(chances) else 0.5 for chances in in_bins])

@@ -94,10 +94,12 @@ class Samples:
     scores: np.ndarray
     labels: np.ndarray
     episodes: np.ndarray
+    #: The most samples that an episode can have, where that is known.
+    longest: int = 0
 
     def where(self, keep: np.ndarray) -> "Samples":
         """Some of the samples."""
-        return Samples(self.scores[keep], self.labels[keep], self.episodes[keep])
+        return Samples(self.scores[keep], self.labels[keep], self.episodes[keep], self.longest)
 
 
 @dataclass(frozen=True)
@@ -132,10 +134,13 @@ class Settings:
         validation: Samples,
         chances: np.ndarray,
         controllers: np.ndarray | None = None,
+        narrow: bool = False,
     ) -> Calibration:
         """Bound the validation samples' `chances`; given `controllers`, for a new controller."""
         binning = validation if self.method == "paper" else calibration
         edges = bounds.equal_count_edges(binning.scores, self.bins)
+        if narrow and self.method != "paper":
+            edges = bounds.narrowed(edges, binning.scores)
         binned = bounds.Binned(
             chances,
             worst=validation.labels == SAFE,
@@ -144,8 +149,12 @@ class Settings:
             bins=np.searchsorted(edges, validation.scores, "right"),
             bin_count=len(edges) + 1,
         )
-        bound = bounds.paper_margins if self.method == "paper" else bounds.episode_margins
-        margins = bound(binned, self.alpha, random_generator(self.seed))
+        random = random_generator(self.seed)
+        if self.method == "paper":
+            margins = bounds.paper_margins(binned, self.alpha, random)
+        else:
+            longest = max(validation.longest, int(np.bincount(calibration.episodes).max(initial=0)))
+            margins = bounds.episode_margins(binned, self.alpha, random, longest)
         if controllers is not None:
             margins = np.maximum(
                 margins, bounds.controller_margins(binned, controllers, self.alpha)
@@ -181,6 +190,7 @@ def calibrate(
     method: str = "episode",
     calibrators: Sequence[str] | None = None,
     seed: int = 0,
+    longest_episode: int = 0,
 ) -> Calibration:
     """Calibrate scores on some episodes, and bound the error on the others.
 
@@ -195,6 +205,8 @@ def calibrate(
         calibrators: The candidates, out of "temperature", "logistic", "beta", "histogram",
             "isotonic", "enir" and "bbq". The default is all of them.
         seed: Fixes the split and the resampling.
+        longest_episode: The most samples that an episode can have. Give it if a stuck episode
+            would run longer than any of these; else the bound assumes that none does.
 
     Example:
         >>> random = np.random.default_rng(0)
@@ -214,12 +226,12 @@ def calibrate(
         )
     if (wrong := labels[~np.isin(labels, (SAFE, UNSAFE, UNKNOWN))]).size:
         raise SafetyPredictError(f"expected labels of 1, 0 or -1, got {wrong.tolist()[0]!r}")
-    if (episodes != episodes).any():
-        raise SafetyPredictError("expected an episode id for every sample, got NaN")
+    if (episodes != episodes).any() or (episodes.dtype == object and None in episodes):
+        raise SafetyPredictError("expected an episode id for every sample, got NaN or None")
     known = labels != UNKNOWN
     ids, numbers = np.unique(episodes[known], return_inverse=True)
     require_episodes(len(ids), FEWEST_EPISODES, "calibration")
-    samples = Samples(scores[known], labels[known], numbers)
+    samples = Samples(scores[known], labels[known], numbers, longest_episode)
     calibrating = np.isin(numbers, deal(len(ids), CALIBRATION_SHARES, seed)[0])
     calibration, validation = samples.where(calibrating), samples.where(~calibrating)
     curve = settings.fit_curve(calibration)

@@ -81,7 +81,9 @@ def fit_grid(
         samples, known = _known(validation, head)
         final = chances[:, *head][known]
         fitted.append(
-            settings.bound(curve, _known(calibration, head)[0], samples, final, controllers)
+            settings.bound(
+                curve, _known(calibration, head)[0], samples, final, controllers, narrow=True
+            )
         )
     return tuple(fitted[: len(heads) // 2]), tuple(fitted[len(heads) // 2 :])
 
@@ -89,4 +91,5 @@ def fit_grid(
 def _known(samples: Samples, head: Any) -> tuple[Samples, np.ndarray]:
     labels = samples.labels[:, *head]
     known = labels != UNKNOWN
-    return Samples(samples.scores[:, *head], labels, samples.episodes).where(known), known
+    own = Samples(samples.scores[:, *head], labels, samples.episodes, samples.longest)
+    return own.where(known), known

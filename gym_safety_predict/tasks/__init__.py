@@ -57,5 +57,5 @@ def make_env(name: str, **kwargs: Any) -> gym.Env[Any, Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
             return gym.make(env_id, **kwargs)
-    except (gym.error.Error, ImportError, TypeError) as error:
+    except (gym.error.Error, ImportError, TypeError, ValueError, AssertionError) as error:
         raise SafetyPredictError(f"cannot make the env {name!r}: {error}") from error

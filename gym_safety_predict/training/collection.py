@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from tqdm.auto import tqdm
 
 from gym_safety_predict import files, parallel
 from gym_safety_predict.controllers import Controller
+from gym_safety_predict.controllers.dqn import DQNController
 from gym_safety_predict.data import episode_files
 from gym_safety_predict.data.dataset import SafetyDataset, open_for_recording
 from gym_safety_predict.data.spaces import EnvSpec
@@ -27,6 +29,8 @@ from gym_safety_predict.wrappers.safety import Safety, TrueSafety
 #: Episode i of a run resets with `seed * MOST_EPISODES + i`, so no two seeds share an episode.
 MOST_EPISODES = 1_000_000
 MOST_STEPS = 1_000_000
+#: Before a run with the user's own code goes on, this many episodes a controller are replayed.
+_CHECKED = 3
 
 StartRecording = Callable[[Path, Origin], Recording]
 
@@ -77,9 +81,12 @@ class Rollouts:
 
     def identity(self) -> str:
         """A digest that differs between rollouts that give different episodes."""
-        tags = [
-            self._tag(*driver) for driver in sources.named_controllers(self.controllers).items()
-        ]
+        drivers, safety = (
+            sources.named_controllers(self.controllers),
+            sources.safety_from(self.safety),
+        )
+        tags = [self._tag(*driver) for driver in drivers.items()]
+        tags += filter(None, map(sources.own_code, (safety, *drivers.values())))
         return files.sha256(repr((tags, self.episodes, self.seed)).encode())
 
     def record(self, directory: files.PathLike, workers: parallel.Workers, progress: bool) -> None:
@@ -103,14 +110,19 @@ class Rollouts:
             job = _Job(uuid.uuid4().hex, env.spec, safety, self.frames, start_recording)
         drivers = list(sources.named_controllers(self.controllers).items())
         tags = [self._tag(name, controller) for name, controller in drivers]
-        paths, tasks = [], []
+        paths, tasks, checks = [], [], []
         for index in range(self.episodes):
             seed, turn = self.seed * MOST_EPISODES + index, index % len(drivers)
             paths.append(folder / f"{seed:012d}-{tags[turn]}{episode_files.SUFFIX}")
+            arguments = (*drivers[turn], seed, paths[-1])
             if not paths[-1].exists():
-                tasks.append(functools.partial(job.play, *drivers[turn], seed, paths[-1]))
+                tasks.append(functools.partial(job.play, *arguments))
+            elif index < _CHECKED * len(drivers) and (safety or sources.own_code(drivers[turn][1])):
+                checks.append(functools.partial(job.check, *arguments))
         played, done = parallel.run_all(tasks, workers), self.episodes - len(tasks)
         try:
+            for check in checks:
+                check()
             for _ in tqdm(played, "episodes", self.episodes, initial=done, disable=not progress):
                 pass
         finally:
@@ -119,8 +131,9 @@ class Rollouts:
 
     def _tag(self, name: str, controller: Controller) -> str:
         """Differs between settings, so that one never passes for another's finished episode."""
-        code = map(sources.signature, (controller, sources.safety_from(self.safety)))
-        settings = (self.env, sorted(self.env_kwargs.items()), self.frames, name, *code)
+        weights = controller.manifest.graph_sha256 if isinstance(controller, DQNController) else ""
+        safety = str(self.safety and "own")
+        settings = (self.env, sorted(self.env_kwargs.items()), self.frames, name, weights, safety)
         return files.sha256(repr(settings).encode())[:8]
 
 
@@ -140,13 +153,28 @@ class _Job:
                 _open_envs[self.token] = gym.make(self.spec)
             self._play(_open_envs[self.token], name, controller, seed, path)
 
+    def check(self, name: str, controller: Controller, seed: int, path: Path) -> None:
+        """Refuse a stored episode that the controller and the safety no longer give."""
+
+        def replayed() -> str:
+            with tempfile.TemporaryDirectory() as folder:
+                self.play(name, controller, seed, Path(folder, path.name))
+                return episode_files.read_episode(Path(folder, path.name)).info.fingerprint
+
+        # Code with randomness of its own never gives an episode twice, and cannot be checked.
+        if episode_files.read_episode(path).info.fingerprint != replayed() == replayed():
+            raise SafetyPredictError(
+                f"{path} was recorded as {name!r} with this seed, but the controller, the safety "
+                "or the env now give another episode; use another folder"
+            )
+
     def _play(
         self, env: gym.Env[Any, Any], name: str, controller: Controller, seed: int, path: Path
     ) -> None:
         is_safe, frame_of = TrueSafety(env, self.safety), EnvReader.of(env, self.frames)
-        if hasattr(controller, "seed"):
-            controller.seed(seed)
-        if hasattr(controller, "reset"):
+        if callable(set_seed := getattr(controller, "seed", None)):
+            set_seed(seed)
+        if callable(getattr(controller, "reset", None)):
             controller.reset()
         observation, info = env.reset(seed=seed)
         origin = Origin(name, seed, env.unwrapped.np_random, frame_of.layers.time_limit)

@@ -12,6 +12,7 @@ import safetensors.torch
 
 from gym_safety_predict import files
 from gym_safety_predict.data.dataset import SafetyDataset
+from gym_safety_predict.data.episodes import unique_seeds
 from gym_safety_predict.data.frames import Preprocessing
 from gym_safety_predict.data.window import Window
 from gym_safety_predict.errors import SafetyPredictError
@@ -140,5 +141,6 @@ def as_scorer(
         weights_sha256=files.sha256(weights),
         training_controllers=sorted({name for each in datasets for name in each.controllers}),
         training_episodes=sorted({e.info.fingerprint for each in datasets for e in each}),
+        training_seeds=unique_seeds([episode for each in datasets for episode in each]),
     )
     return Scorer(spec, graph, weights)

@@ -63,7 +63,7 @@ def score_rollouts(
     env, digest = rollouts.describe_env(), scorer.spec.digest
     encoder = scorer.encoder_for(env)
     with contextlib.nullcontext(work_dir) if work_dir else tempfile.TemporaryDirectory() as root:
-        folder = Path(root).absolute() / f"scores-{digest[:8]}"
+        folder = Path(root).absolute() / f"scores-{digest[:8]}-{rollouts.identity()[:8]}"
         paths = rollouts.run(
             folder, functools.partial(_ScoringRecording, scorer, encoder), workers, progress
         )

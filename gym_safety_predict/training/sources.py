@@ -9,7 +9,6 @@ from typing import Any
 
 from gym_safety_predict import files, zoo
 from gym_safety_predict.controllers import Controller
-from gym_safety_predict.controllers.dqn import DQNController
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.safety import Safety
 
@@ -47,7 +46,10 @@ def _controller_from(source: files.PathLike) -> Controller:
     if not _is_import(source):
         return zoo.load_controller(source)
     found = _imported(str(source))
-    controller: Any = found() if inspect.isclass(found) else found
+    try:
+        controller: Any = found() if inspect.isclass(found) else found
+    except TypeError as error:
+        raise SafetyPredictError(f"cannot make {source} without arguments: {error}") from error
     return controller
 
 
@@ -67,14 +69,12 @@ def _imported(name: str) -> Any:
         raise SafetyPredictError(f"cannot import {name!r}: {error}") from error
 
 
-def signature(code: Any) -> str:
-    """Changes with a DQN's weights, and with the text of a user's function or class."""
-    if isinstance(code, DQNController):
-        return code.manifest.graph_sha256
+def own_code(code: Any) -> str:
+    """The text of a user's function, class or cost key; empty for what is built in."""
     if code is None or isinstance(code, str):
-        return str(code)
-    definition = code if inspect.isfunction(code) else type(code)
-    if definition.__module__.startswith("gym_safety_predict."):
+        return code or ""
+    definition = code if inspect.isroutine(code) else type(code)
+    if str(definition.__module__).startswith("gym_safety_predict."):
         return ""
     try:
         return inspect.getsource(definition)

@@ -98,4 +98,6 @@ def copied_action(action: Any, space: gym.Space[Any]) -> np.ndarray:
     copy = np.asarray(action).copy()
     if copy.dtype.kind not in "biuf" or copy.size != math.prod(space.shape or ()):
         raise SafetyPredictError(f"expected an action in {space}, got {action!r}")
+    if copy.dtype.kind == "f" and not math.isfinite(sum(copy.ravel().tolist())):
+        raise SafetyPredictError(f"expected a finite action, got {action!r}")
     return copy.reshape(space.shape or ())

@@ -1,5 +1,6 @@
 """The racing car: safe while the hull's centre is on the road or a kerb."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -62,6 +63,10 @@ class CarRacingTask(Task):
         """Whether the lap is finished, which v2 reports as a truncation."""
         car_racing: Any = env.unwrapped
         return bool(car_racing.new_lap or car_racing.tile_visited_count == len(car_racing.track))
+
+    def variant(self, attribute: Callable[[str], Any]) -> str | None:
+        """A model that learnt the usual colours is confidently wrong on others."""
+        return "has random colours" if attribute("domain_randomize") else None
 
     def preprocessing(self, frame_shape: tuple[int, ...]) -> Preprocessing:
         """48x48, without the score digits: they give away the past and differ between versions."""
