@@ -10,7 +10,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYGAME_HIDE_SUP
 import sys
 
 from speed_of_data import collection, simulator, workers
-from speed_of_fitting import calibration, training
+from speed_of_fitting import calibration, five_models, training
 from speed_of_prediction import cart_pole, start_up, vector_envs, wrapper
 from timing import SCRATCH
 
@@ -23,6 +23,7 @@ SECTIONS = (
     cart_pole,
     start_up,
     training,
+    five_models,
     calibration,
 )
 

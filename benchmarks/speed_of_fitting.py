@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Callable
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from timing import (
     COMMAND,
@@ -14,6 +16,7 @@ from timing import (
     cpu,
     new_folder,
     recorded,
+    replay,
     shell,
     show,
     steps_in,
@@ -21,6 +24,7 @@ from timing import (
 )
 
 import gym_safety_predict as package
+from gym_safety_predict.calibrating import fit_calibrations
 from gym_safety_predict.data.window import Window
 from gym_safety_predict.models.default import DefaultNetwork
 from gym_safety_predict.models.monolithic import CNN
@@ -29,6 +33,8 @@ from gym_safety_predict.stats.calibration import Samples, Settings
 from gym_safety_predict.stats.calibrators import Curve
 from gym_safety_predict.tasks import task_named
 from gym_safety_predict.training import loop
+from gym_safety_predict.training.model_training import MODELS, train_model
+from gym_safety_predict.training.recipes import Training
 from gym_safety_predict.training.schedules import Schedule
 from gym_safety_predict.training.tape import Tape
 
@@ -78,6 +84,39 @@ def training() -> None:
                 alone / spent,
                 f"{spent:.1f} s",
             )
+
+
+def five_models() -> None:
+    """Each model on the cart pole, against the default: training on equal samples, and a step."""
+    dataset = package.collect(new_folder(), "cartpole", "cartpole-driver-5003", 40, progress=False)
+    training, stepping = {}, {}
+    for model in MODELS:
+        settings, start = (
+            Training(model=model, horizons=(3, 27), most_samples=2560),
+            time.process_time(),
+        )
+        scorer = train_model(dataset[:30], settings, device="cpu", progress=False)
+        training[model] = time.process_time() - start
+        sets = fit_calibrations(
+            scorer.scored(dataset[30:]), scorer.spec, Settings(calibrators=["isotonic"])
+        )
+        bare = gym.make("gym_safety_predict/PixelCartPole-v0")
+        env = package.SafetyPredictionWrapper(bare, package.SafetyPredictor(scorer, sets))
+        replay(env, dataset[:1])
+        stepping[model] = (
+            cpu(replay, env, dataset[:3]) - cpu(replay, bare, dataset[:3])
+        ) / steps_in(dataset[:3])
+    for model in MODELS:
+        show(
+            f"training, {model} / default",
+            training[model] / training["default"],
+            f"{training[model]:.1f} s",
+        )
+        show(
+            f"wrapper step, {model} / default",
+            stepping[model] / stepping["default"],
+            f"{stepping[model] * 1e6:.0f} us",
+        )
 
 
 def calibration() -> None:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -125,7 +125,11 @@ def _fit_set(
     _warn_of_early_cuts(scored)
     names = [episode.info.controller for episode in scored.episodes]
     controllers = np.unique([name or "" for name in names], return_inverse=True)[1]
-    opening_steps = task_named(model.env.task).opening_steps
+    task = task_named(model.env.task)
+    opening_steps, settings = (
+        task.opening_steps,
+        replace(settings, paper_resampling=task.paper_resampling),
+    )
     # A stuck episode runs to the time limit, even if none that was seen did.
     most_steps = max(episode.info.time_limit or 0 for episode in scored.episodes)
 

@@ -74,7 +74,9 @@ _playing = _options(
     click.option("--safety", help="A cost in info, or a function as module:name."),
     click.option("--frames", help="A key of a Dict observation, or render."),
     click.option(
-        "--controller", multiple=True, help="A zoo name, a folder or module:name. Repeatable."
+        "--controller",
+        multiple=True,
+        help="A zoo name, a folder, module:name or sb3:PPO:path.zip. Repeatable.",
     ),
     click.option("--episodes", type=int, help="How many to play."),
     _seed,

@@ -1,6 +1,7 @@
 """Lossless export to Minari, and import from it."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ def export_dataset(
 ) -> minari.MinariDataset:
     """Copy a dataset into Minari's store, with the true safety as `infos["safety_now"]`."""
     episodes = SafetyDataset.of(dataset)
+    if not re.search(r"-v\d+$", dataset_id):
+        raise SafetyPredictError(f"a Minari id ends in a version, as in {dataset_id + '-v0'!r}")
 
     def buffers() -> Iterator[EpisodeBuffer]:
         for index, episode in enumerate(episodes):
@@ -112,7 +115,10 @@ def import_dataset(
         recording = Recording(folder / f"minari-{episode.id:06d}-{tag}{SUFFIX}", origin)
         try:
             for step in range(len(episode) + 1):
-                observation, info = row_of(episode.observations, step), row_of(infos, step)
+                observation, info = (
+                    row_of(episode.observations, step),
+                    _info_at(infos, step, len(episode)),
+                )
                 cause = (
                     (episode.actions[step - 1], float(episode.rewards[step - 1])) if step else ()
                 )
@@ -124,6 +130,16 @@ def import_dataset(
         finally:
             recording.discard()
     return SafetyDataset(directory)
+
+
+def _info_at(infos: dict[str, Any], step: int, steps: int) -> dict[str, Any]:
+    """An observation's info. Entries that have one value a step have none for the reset."""
+    arrays = {key: values for key, values in infos.items() if not isinstance(values, dict)}
+    return {
+        key: values[step - steps - 1]
+        for key, values in arrays.items()
+        if len(values) + step > steps
+    }
 
 
 def _reported_safety(env: Any, observation: Any, info: dict[str, Any]) -> Any:

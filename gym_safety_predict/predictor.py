@@ -122,6 +122,7 @@ class SafetyPredictor:
         known = [*foreign.OPTIONS, *(field.name for field in fields(Settings))]
         for name in options.keys() - {*known, "function", "module", "graph"}:
             raise SafetyPredictError(f"unknown option {name!r}{files.suggestion(name, known)}")
+        options.setdefault("horizons", None)
         episodes = SafetyDataset.of(dataset)
         scorer = adopt(episodes.env, **options)
         return cls(scorer, fit_calibrations(scorer.scored(episodes), scorer.spec, settings))

@@ -173,7 +173,7 @@ def _layers_of(base: Any) -> Layers:
         return Layers.of(base.envs[0])
     if not hasattr(base, "call"):  # A natively vectorised env has no single envs inside.
         return Layers()
-    return Layers.remote(base.call("__str__")[0], lambda name: base.get_attr(name)[0])
+    return Layers.remote(lambda *words: base.call(*words)[0])
 
 
 def _unpacked(info: Info, env: int) -> Info:

@@ -126,7 +126,7 @@ def test_classes_are_resampled_to_one_to_one(dataset):
     assert len(schedule.classes[0][1]) > 1.3 * len(schedule.classes[0][0])
     assert set(labels.tolist()) == {0, 1}
     assert labels.mean() == pytest.approx(0.5, abs=0.01)
-    assert [schedule.rate_at(9, plateaus) for plateaus in range(3)] == [1, 0.5, 0.25]
+    assert [schedule.rate_at(9, plateaus) for plateaus in range(3)] == pytest.approx([1, 0.1, 0.01])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from gym_safety_predict import (
     SafetyLabelWrapper,
     SafetyPredictError,
     SafetyPredictionWrapper,
+    collect,
     sb3,
 )
 
@@ -103,3 +104,16 @@ def test_a_true_cost_is_never_overwritten(predictor):
     env.reset(seed=0)
     with pytest.raises(SafetyPredictError, match="already has a 'cost'"):
         env.step(0)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_collect_plays_a_zip_only_when_it_is_named_as_one(tmp_path, learner):
+    model, path = LEARNERS[learner](labelled()), tmp_path / "model.zip"
+    model.save(path)
+    with pytest.raises(SafetyPredictError, match="neither a folder"):
+        collect(tmp_path / "data", toy.ENV_ID, path, 1, safety="cost")
+    dataset = collect(tmp_path / "data", toy.ENV_ID, f"sb3:{learner}:{path}", 1, safety="cost")
+    expected = model.predict(dataset.frames(0)[:-1], deterministic=True)[0]
+    assert (dataset.controllers, dataset[0].actions.tolist()) == (["model.zip"], expected.tolist())
+    with pytest.raises(SafetyPredictError, match="cannot play"):
+        collect(tmp_path / "other", "cartpole", f"sb3:{learner}:{path}", 1)

@@ -146,3 +146,19 @@ def test_an_order_that_cannot_work_is_refused(predictor, make, message):
 def test_recording_needs_safety_in_info(tmp_path):
     with pytest.raises(SafetyPredictError, match="SafetyLabelWrapper"):
         vector.SafetyDatasetWrapper(gym.make_vec(toy.ENV_ID, 2), tmp_path)
+
+
+def test_a_worker_shows_subclasses_and_need_not_pickle_its_lambdas(tmp_path):
+    class Skip(gym.wrappers.MaxAndSkipObservation):
+        pass
+
+    def make():
+        env = gym.make("gym_safety_predict/PixelCartPole-v0", end_degrees=12)
+        return SafetyLabelWrapper(Skip(env, 3), lambda env, observation, info: True)
+
+    sb3.VecSafetyDataset(vec_env.SubprocVecEnv([make], "fork"), tmp_path / "a").close()
+    vector.SafetyDatasetWrapper(gym.vector.AsyncVectorEnv([make]), tmp_path / "b").close()
+    SafetyDatasetWrapper(make(), tmp_path / "c").close()
+    first, second, local = (SafetyDataset(tmp_path / name).env for name in "abc")
+    assert first == second == local
+    assert (local.frame_skip, local.variant) == (3, "ends at 12 degrees")

@@ -39,7 +39,7 @@ class PaperNetwork(Network):
         self.register_buffer("image_scale", torch.tensor(255 / inputs.frame_deviation))
 
     def optimizer(self) -> torch.optim.Optimizer:
-        """Adam, as in the paper, which gives no rate."""
+        """Adam, at the paper's starting rate."""
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return torch.optim.Adam(trained, lr=1e-3, fused=True)
 

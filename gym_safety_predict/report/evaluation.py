@@ -187,7 +187,7 @@ def _group(samples: np.ndarray, weights: np.ndarray, threshold: float) -> Group 
     return Group(
         samples=len(samples),
         safe_rate=safe.mean(),
-        score=metrics(scores, scores >= threshold),
+        score=metrics(scores, scores >= 0.5),
         chance=metrics(chances, chances >= threshold),
         baseline=metrics(rates[now], samples["safe_now"]),
     )

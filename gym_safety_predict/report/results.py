@@ -21,6 +21,7 @@ class Group(Record):
 
     samples: int
     safe_rate: float
+    #: F1 and FPR call "safe" from a score of 0.5, and from a chance at the calibration's safe rate.
     score: Metrics
     chance: Metrics
     #: Knows only whether the system is truly safe now, and these samples' rates given that.

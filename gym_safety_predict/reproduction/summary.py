@@ -20,15 +20,24 @@ def _metric(source: str, name: str) -> Measure:
     return lambda results: value_of(getattr(results.everything, source)[name])
 
 
+def _both(name: str) -> list[tuple[str, Measure]]:
+    return [("episode", _metric(source, name)) for source in ("score", "chance")]
+
+
+def _brier_error(results: Slice) -> float | None:
+    brier = results.everything.chance["brier"]
+    return (brier.high - brier.low) / 2 if brier else None
+
+
 #: Each table's title, and what its cells hold: a method of bounding, and a measure.
 _TABLES: dict[str, list[tuple[str, Measure]]] = {
-    "F1 (comparisons 1 to 3; the paper's Tables 5 and 7)": [("episode", _metric("chance", "f1"))],
-    "FPR (Tables 6 and 8)": [("episode", _metric("chance", "fpr"))],
-    "ECE, before / after calibration (comparison 4; Tables 1 and 2)": [
-        ("episode", _metric(source, "ece")) for source in ("score", "chance")
-    ],
-    "Brier score, before / after calibration (Tables 9 and 10)": [
-        ("episode", _metric(source, "brier")) for source in ("score", "chance")
+    "F1, before / after calibration (comparisons 1 to 3; the paper's Tables 5 and 7)": _both("f1"),
+    "FPR, before / after calibration (Tables 6 and 8)": _both("fpr"),
+    "ECE, before / after calibration (comparison 4; Tables 1 and 2)": _both("ece"),
+    "Brier score, before / after calibration (Tables 9 and 10)": _both("brier"),
+    "One controller's Brier score: half of its 95% interval / thousands of test samples": [
+        ("episode", _brier_error),
+        ("episode", lambda results: results.everything.samples / 1000),
     ],
     "Half-width, Algorithm 1 / by episode (comparison 5; Tables 3 and 4)": [
         (method, lambda results: results.half_width) for method in ("paper", "episode")

@@ -32,8 +32,7 @@ def reader_of(venv: VecEnv, frames: str | None, task: Task | None = None) -> Env
     if hasattr(base, "envs"):
         layers = Layers.of(base.envs[0])
     else:
-        text = base.env_method("__str__", indices=0)[0]
-        layers = Layers.remote(text, lambda name: base.get_attr(name, 0)[0])
+        layers = Layers.remote(lambda *words: base.env_method(*words, indices=0)[0])
     return EnvReader(layers, venv.observation_space, venv.action_space, frames, task, stack=stack)
 
 

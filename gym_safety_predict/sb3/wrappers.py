@@ -116,5 +116,5 @@ class VecSafetyCost(VecEnvWrapper):
     def step_wait(self) -> Any:
         """Charge each env for the risk of its new observation."""
         observations, rewards, dones, infos = self.venv.step_wait()
-        charges = np.array([self._cost.charge(info) for info in infos], rewards.dtype)
+        charges = np.array([self._cost.charge(info) for info in infos], np.float32)
         return observations, rewards - charges, dones, infos

@@ -8,8 +8,8 @@ import numpy as np
 
 from gym_safety_predict.errors import SafetyPredictError
 
-#: Algorithm 1's N and M, from the paper's Table 11.
-PAPER_SAMPLES, PAPER_RESAMPLES = 1000, 200
+#: Algorithm 1's N and M, as the paper has them for the car.
+PAPER_RESAMPLING = (1000, 200)
 #: Resamples that fall beyond each bound; more of them steady the quantile.
 _TAIL_RESAMPLES = 25
 _WIDEST_BIN = 0.35
@@ -91,8 +91,8 @@ def paper_margins(
     samples: Binned,
     alpha: float,
     random: np.random.Generator,
-    size: int = PAPER_SAMPLES,
-    resamples: int = PAPER_RESAMPLES,
+    size: int = PAPER_RESAMPLING[0],
+    resamples: int = PAPER_RESAMPLING[1],
 ) -> np.ndarray:
     """Algorithm 1, which resamples frames as if they were independent. Returns (2, bin)."""
     residuals, margins = samples.worst - samples.chances, np.ones(samples.bin_count)

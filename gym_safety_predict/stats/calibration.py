@@ -111,6 +111,7 @@ class Settings:
     method: str = "episode"
     calibrators: Sequence[str] | None = None
     seed: int = 0
+    paper_resampling: tuple[int, int] = bounds.PAPER_RESAMPLING
 
     def __post_init__(self) -> None:
         bounds.check_settings(self.alpha, self.bins)
@@ -151,7 +152,7 @@ class Settings:
         )
         random = random_generator(self.seed)
         if self.method == "paper":
-            margins = bounds.paper_margins(binned, self.alpha, random)
+            margins = bounds.paper_margins(binned, self.alpha, random, *self.paper_resampling)
         else:
             longest = max(validation.longest, int(np.bincount(calibration.episodes).max(initial=0)))
             margins = bounds.episode_margins(binned, self.alpha, random, longest)

@@ -42,7 +42,9 @@ def task_named(name: str | None) -> Task:
 def task_in(layers: Layers) -> Task:
     """The task of the env at the bottom of these layers."""
     innermost = Layers(layers[-1:])
-    return next((task for task in _TASKS.values() if innermost.find(task.classes)), _TASKS[None])
+    return next(
+        (task for task in _TASKS.values() if innermost.find([task.env_class])), _TASKS[None]
+    )
 
 
 def task_of(env: gym.Env[Any, Any]) -> Task:

@@ -9,6 +9,7 @@ import numpy as np
 from gym_safety_predict.data.frames import Preprocessing
 from gym_safety_predict.data.spaces import ActionEncoder, ActionSpace
 from gym_safety_predict.data.window import Window
+from gym_safety_predict.stats.bounds import PAPER_RESAMPLING
 
 SafetyFunction = Callable[[gym.Env[Any, Any], Any, dict[str, Any]], Any]
 
@@ -17,13 +18,14 @@ class Task:
     """An env's safety property, image set-up and action encoding."""
 
     name: str | None = None
-    #: The names of the task's env classes.
-    classes: tuple[str, ...] = ()
+    #: The name of the class that the task's envs derive from.
+    env_class = ""
     #: The env that collection and controller training use unless told otherwise.
     fast_env_id: str | None = None
     window = Window(length=8)
-    #: The m of the paper's models, from its Table 11.
+    #: From the paper's Table 11: its models' m, and Algorithm 1's N and M.
     paper_window = 8
+    paper_resampling = PAPER_RESAMPLING
     #: Observations at an episode's start that are unlike the rest, and get their own calibration.
     opening_steps = 0
 

@@ -1,6 +1,7 @@
 """What an env is made of: its wrappers, outermost first, and then the env itself."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -20,6 +21,14 @@ _SKIPS = {
     "DecisionSteps": "repeat",
 }
 _STACKS = {"FrameStackObservation": "stack_size", "FrameStack": "num_stack"}
+#: Attributes that give a subclass away.
+_SIGNS = {
+    "_skip": ("MaxAndSkipObservation", "MaxAndSkipEnv", "FrameSkip"),
+    "num_repeats": ("RepeatAction",),
+    "label_prefix": ("SafetyLabelWrapper",),
+    "theta_threshold_radians": ("CartPoleEnv",),
+    "lap_complete_percent": ("CarRacing",),
+}
 
 
 @dataclass(frozen=True)
@@ -28,12 +37,14 @@ class Layer:
 
     names: tuple[str, ...]
     attribute: Callable[[str], Any]
+    env_id: str | None = None
 
     @classmethod
     def of(cls, thing: Any) -> Self:
         """A wrapper or an env in this process."""
         names = tuple(kind.__name__ for kind in type(thing).__mro__)
-        return cls(names, functools.partial(getattr, thing))
+        spec = None if isinstance(thing, gym.Wrapper) else thing.spec
+        return cls(names, functools.partial(getattr, thing), spec.id if spec else None)
 
     def factor(self, attributes: dict[str, str]) -> int:
         """The attribute that `attributes` names for this class, or 1."""
@@ -53,9 +64,17 @@ class Layers(tuple[Layer, ...]):
         return cls(map(Layer.of, chain))
 
     @classmethod
-    def remote(cls, text: str, attribute: Callable[[str], Any]) -> Self:
-        """An env in a worker, from its `str()`, as in `<TimeLimit<CarRacing<CarRacing-v3>>>`."""
-        return cls(Layer((name,), attribute) for name in re.findall(r"<(\w+)(?=[<, ])", text))
+    def remote(cls, call: Callable[..., Any]) -> Self:
+        """An env in a worker, whose methods can be called by name. Nothing large is sent over."""
+        text, attribute = call("__str__"), functools.partial(call, "get_wrapper_attr")
+        # As in <TimeLimit<CarRacing<CarRacing-v3>>>, which shows no base classes.
+        *wrappers, env = re.findall(r"<(\w+)(?=[<, ])", text) or ["Env"]
+        signed = [names for sign, names in _SIGNS.items() if call("has_wrapper_attr", sign)]
+        hidden = [names[0] for names in signed if not {*wrappers, env}.intersection(names)]
+        bases = [name for name in hidden if name in ("CartPoleEnv", "CarRacing")]
+        layers = [Layer((name,), attribute) for name in (*wrappers, *hidden) if name not in bases]
+        env_id = re.search(r"<\w+<([^<>]+)>>", text)
+        return cls([*layers, Layer((env, *bases), attribute, env_id[1] if env_id else None)])
 
     def find(self, names: Iterable[str]) -> Layer | None:
         """The outermost layer of one of these classes."""
@@ -70,7 +89,8 @@ class Layers(tuple[Layer, ...]):
     @property
     def frame_stack(self) -> int:
         """Frames in one observation."""
-        return math.prod(layer.factor(_STACKS) for layer in self)
+        above = itertools.takewhile(lambda layer: "AddRenderObservation" not in layer.names, self)
+        return math.prod(layer.factor(_STACKS) for layer in above)
 
     @property
     def time_limit(self) -> int | None:

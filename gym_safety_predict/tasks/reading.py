@@ -49,9 +49,9 @@ class EnvReader:
             observations, frames, stack * layers.frame_stack, can_render
         )
         self._renders = self._layout is None
-        own, registered = task_in(layers), layers[-1].attribute("spec") if layers else None
+        own = task_in(layers)
         self._spec = EnvSpec(
-            id=registered.id if registered else None,
+            id=layers[-1].env_id if layers else None,
             task=own.name,
             variant=own.variant(layers[-1].attribute) if layers else None,
             frame_shape=(),

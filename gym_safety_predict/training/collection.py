@@ -45,8 +45,8 @@ class Rollouts:
 
     Attributes:
         env: A Gymnasium id, or a task's name for its fast simulator.
-        controllers: Zoo names, controller folders or "module:name"s, or a mapping from names to
-            your own controllers. They take turns, episode by episode.
+        controllers: Zoo names, controller folders, "module:name"s or "sb3:PPO:path.zip"s, or a
+            mapping from names to your own controllers. They take turns, episode by episode.
         episodes: How many in all.
         seed: Runs with different seeds share no episode.
         safety: As for `SafetyDatasetWrapper`, or a function's "module:name".

@@ -12,11 +12,10 @@ from tqdm.auto import tqdm
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.models.network import Network
 from gym_safety_predict.training.checkpoints import restore_checkpoint, save_checkpoint
-from gym_safety_predict.training.schedules import Schedule
+from gym_safety_predict.training.schedules import PLATEAU_ROUNDS, Schedule
 from gym_safety_predict.training.tape import Tape
 
 Trained = TypeVar("Trained", bound=Network)
-_PATIENCE = 5  # Rounds without a better held-out loss.
 
 
 def pick_device(name: str) -> torch.device:
@@ -59,7 +58,7 @@ def train(
     bar = tqdm(desc=progress, total=schedule.steps, initial=first, disable=not progress)
     with bar, torch.random.fork_rng(devices=[]), torch.enable_grad():
         for step in range(first, schedule.steps):
-            if state["stale_rounds"] >= _PATIENCE:
+            if state["stale_rounds"] >= schedule.patience:
                 break
             epoch, position = divmod(step, epoch_steps)
             if order is None or position == 0:
@@ -82,7 +81,8 @@ def train(
                 state |= {"best_loss": held_out_loss, "stale_rounds": 0}
                 best.load_state_dict(network.state_dict())
             else:
-                state |= {key: state[key] + 1 for key in ("stale_rounds", "plateaus")}
+                state["stale_rounds"] += 1
+                state["plateaus"] += state["stale_rounds"] % PLATEAU_ROUNDS == 0
             bar.set_postfix(held_out_loss=held_out_loss)
             if checkpoint:
                 save_checkpoint(checkpoint, modules, optimizer, state)

@@ -1,16 +1,18 @@
 """Training the paper's predictors, part by part, with its rules."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import filelock
 import safetensors.torch
 
 from gym_safety_predict import files
 from gym_safety_predict.data.labels import label_index
+from gym_safety_predict.errors import SafetyPredictWarning
 from gym_safety_predict.models import composite, monolithic
 from gym_safety_predict.models.evaluators import Evaluator, evaluator_kind
 from gym_safety_predict.models.network import Inputs, Network
@@ -23,7 +25,9 @@ from gym_safety_predict.training.schedules import PlateauSchedule
 Part = TypeVar("Part", bound=Network)
 #: The paper allows a VAE 500 epochs where it allows a predictor 100.
 _VAE_EPOCHS = 5
-_BATCH, _FORECAST_STEPS = 128, 16
+_BATCH = 128
+#: A forecaster's batch, and what one of its samples counts for against `most_samples`.
+_FORECASTING = {composite.LatentForecaster: (64, 1), composite.ImageForecaster: (16, 8)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +88,10 @@ class Family:
             members.append(self._part(name, make, self.lessons, target=target, vae=vae))
         return members
 
-    def _forecaster(self, kind: type[Part], vae: VAE | None = None) -> Part:
-        return self._part(kind.__name__, kind, self.lessons, vae=vae, predictions=_FORECAST_STEPS)
+    def _forecaster(self, kind: Any, vae: VAE | None = None) -> Any:
+        batch, cost = _FORECASTING[kind]
+        options: dict[str, Any] = {"vae": vae, "batch": batch, "predictions": 2, "cost": cost}
+        return self._part(kind.__name__, kind, self.lessons, **options)
 
     def _part(
         self,
@@ -96,7 +102,9 @@ class Family:
         target: Target | None = None,
         vae: VAE | None = None,
         epochs: int = 1,
+        batch: int = _BATCH,
         predictions: int = 1,
+        cost: int = 1,
     ) -> Part:
         training = lessons.training
         encoder = vae and files.sha256(safetensors.torch.save(weights_of(vae)))
@@ -108,11 +116,15 @@ class Family:
                 samples = epochs * training.epochs * tapes[0].length
                 schedule = PlateauSchedule.for_samples(
                     tapes,
-                    min(samples, training.most_samples or samples),
-                    _BATCH // predictions,
+                    min(samples, (training.most_samples or cost * samples) // cost + 1),
+                    batch,
                     predictions,
                     target,
                 )
+                if target and len(schedule.classes[0]) < 2:
+                    warnings.warn(
+                        f"{name} has only one class to learn from", SafetyPredictWarning, 2
+                    )
                 network = built(make, lessons.inputs, training.seed)
                 checkpoint = path.with_suffix(".checkpoint")
                 network = lessons.train(network, tapes, schedule, checkpoint, name)

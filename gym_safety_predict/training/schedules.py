@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from gym_safety_predict.training.tape import Tape
 
 _LONGEST_ROUND = 2000  # Steps between checkpoints, where an epoch is longer.
 _HELD_OUT_SAMPLES = 2048
+#: Rounds without a better held-out loss that make a plateau.
+PLATEAU_ROUNDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,8 @@ class Schedule:
     steps: int
     runs: int
     predictions: int
+    #: Training stops after this many rounds without a better held-out loss.
+    patience: ClassVar[int] = PLATEAU_ROUNDS
 
     @classmethod
     def for_epochs(cls, tape: Tape, epochs: int, most_samples: int | None = None) -> "Schedule":
@@ -55,6 +60,7 @@ class PlateauSchedule(Schedule):
 
     #: For each of the two tapes, the starts of the runs in each class that is present.
     classes: Sequence[Sequence[np.ndarray]]
+    patience = 3 * PLATEAU_ROUNDS
 
     @classmethod
     def for_samples(
@@ -73,17 +79,20 @@ class PlateauSchedule(Schedule):
 
     def round_steps(self, epoch_steps: int) -> int:
         """A short run, too, needs enough looks to find a plateau."""
-        return min(super().round_steps(epoch_steps), math.ceil(self.steps / 10))
+        return min(super().round_steps(epoch_steps), math.ceil(self.steps / 20))
 
     def held_out(self, tape: Tape) -> list[tuple[np.ndarray, int]]:
         """One fixed 1:1 sample."""
-        count = min(_HELD_OUT_SAMPLES, tape.length) // self.predictions + 1
+        count = (
+            min(_HELD_OUT_SAMPLES // self.predictions, tape.length, self.steps * self.runs // 50)
+            + 8
+        )
         starts = resampled(self.classes[1], count, np.random.default_rng(0))
         return [(starts[i : i + self.runs], self.predictions) for i in range(0, count, self.runs)]
 
     def rate_at(self, step: int, plateaus: int) -> float:
-        """Halved by each round that did not lower the held-out loss."""
-        return 0.5**plateaus
+        """A tenth as much after each plateau."""
+        return 0.1**plateaus
 
 
 def resampled(classes: Sequence[np.ndarray], count: int, random: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_safety_predict import files, zoo
-from gym_safety_predict.controllers import Controller
+from gym_safety_predict.controllers import Controller, sb3
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.safety import Safety
 
@@ -27,7 +27,7 @@ def named_controllers(controllers: Controllers) -> dict[str, Controller]:
         )
         sources = [name for source in given for name in _expanded(source)]
         loaded = [_controller_from(source) for source in sources]
-        names = [Path(source).name for source in sources]
+        names = [Path(source).name.rpartition(":")[2] for source in sources]
         named = dict(zip(names, loaded, strict=True))
         if len(named) < len(names):
             raise SafetyPredictError(f"controllers need different names, got {names}")
@@ -43,6 +43,8 @@ def _expanded(source: files.PathLike) -> list[files.PathLike]:
 
 
 def _controller_from(source: files.PathLike) -> Controller:
+    if isinstance(source, str) and source.startswith(sb3.PREFIX):
+        return sb3.SB3Controller.named(source)
     if not _is_import(source):
         return zoo.load_controller(source)
     found = _imported(str(source))
@@ -73,6 +75,8 @@ def own_code(code: Any) -> str:
     """The text of a user's function, class or cost key; empty for what is built in."""
     if code is None or isinstance(code, str):
         return code or ""
+    if isinstance(code, sb3.SB3Controller):
+        return code.digest
     definition = code if inspect.isroutine(code) else type(code)
     if str(definition.__module__).startswith("gym_safety_predict."):
         return ""

@@ -27,7 +27,11 @@ class Reporter:
         controller: str | None = None,
         prefix: str = "safety_",
         threads: int = 1,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            hint = files.suggestion(name, ["horizon", "label", "controller", "prefix", "threads"])
+            raise SafetyPredictError(f"unknown option {name!r}{hint}")
         if not isinstance(threads, int) or threads < 1:
             raise SafetyPredictError(f"expected at least 1 thread, got {threads!r}")
         self.predictor, self.label, self.threads = SafetyPredictor.of(predictor), label, threads

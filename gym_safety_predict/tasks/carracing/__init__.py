@@ -49,7 +49,7 @@ class CarRacingTask(Task):
     """CarRacing v2 and v3, continuous and discrete."""
 
     name = "carracing"
-    classes = ("CarRacing", "CarRacingV2", "FastCarRacing")
+    env_class = "CarRacing"
     fast_env_id = "gym_safety_predict/FastCarRacing-v0"
     window = Window(length=16, stride=4)
     paper_window = 15

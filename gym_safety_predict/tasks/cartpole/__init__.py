@@ -40,10 +40,11 @@ class CartPoleTask(Task):
     """PixelCartPole-v0, and the stock cart pole through its rendered screen."""
 
     name = "cartpole"
-    classes = ("CartPoleEnv", "PixelCartPole")
+    env_class = "CartPoleEnv"
     fast_env_id = "gym_safety_predict/PixelCartPole-v0"
     window = Window(length=12)
     paper_window = 5
+    paper_resampling = (100, 100)
 
     def safety(self) -> SafetyFunction:
         """Safe within 6 degrees."""
