@@ -106,7 +106,7 @@ def test_coverage_through_the_predictor(predictor, population):
             known = labels >= 0
             bins = calibrated.calibration().main[label][index].bin_of(scores[known, label, index])
             gaps = (lower[:, label, index] - labels, labels - upper[:, label, index])
-            held.append(np.all([np.bincount(bins, gap[known], 10) <= 0 for gap in gaps], axis=0))
+            held.append(np.all([np.bincount(bins, gap[known], 13) <= 0 for gap in gaps], axis=0))
     assert np.reshape(held, (60, -1)).mean(axis=0).min() >= 0.95
     assert (upper - lower).mean() / 2 < 0.25
 

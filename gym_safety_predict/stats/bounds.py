@@ -74,7 +74,7 @@ def narrowed(edges: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """
     ends = np.concatenate([[scores.min(initial=1.0)], edges, [scores.max(initial=0.0)]])
     pieces = np.maximum(np.ceil(np.diff(ends) / _WIDEST_BIN), 1).astype(int)
-    added = (np.linspace(*ends[i : i + 2], count + 1)[1:-1] for i, count in enumerate(pieces))
+    added = (np.linspace(ends[i], ends[i + 1], count + 1)[1:-1] for i, count in enumerate(pieces))
     return np.sort(np.concatenate([edges, *added]))
 
 
