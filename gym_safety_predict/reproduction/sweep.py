@@ -77,11 +77,16 @@ class Sweep:
         if path.exists():
             return Result.model_validate_json(path.read_bytes())
         train, calibration, test = self._datasets()
-        options = {"work_dir": self.work_dir / "parts", "shared": train, "progress": False}
-        trained = functools.partial(train_model, training=variant.training(self.size), **options)
-        common, tests = None if variant.specific else trained(train), []
+        trained = functools.partial(
+            train_model,
+            training=variant.training(self.size),
+            work_dir=self.work_dir / "parts",
+            shared=train,
+            progress=False,
+        )
+        common, tests = None if variant.specific else trained(dataset=train), []
         for name in test.controllers:
-            scorer = common or trained(train.filter(name))
+            scorer = common or trained(dataset=train.filter(name))
             tests.append(_tested(scorer, calibration.filter(name), test.filter(name)))
         self._illustrate(f"{variant}, on {name}", scorer, tests[-1][0], test.filter(name))
         episode, paper = zip(*tests, strict=True)

@@ -1,14 +1,15 @@
 """What TOML recipes may hold, and reading them."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     PositiveFloat,
     PositiveInt,
-    StringConstraints,
     field_validator,
     model_validator,
 )
@@ -17,7 +18,16 @@ from gym_safety_predict import files
 from gym_safety_predict.data.labels import checked_horizons
 from gym_safety_predict.errors import SafetyPredictError
 
-FolderName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError(
+            f"it names a folder, so use letters, digits, '-', '_' and '.'; got {name!r}"
+        )
+    return name
+
+
+FolderName = Annotated[str, AfterValidator(_folder_name)]
 
 
 class ControllerRecipe(files.Record):
