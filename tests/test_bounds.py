@@ -102,3 +102,9 @@ def test_stuck_episodes_that_run_longer_than_the_others_are_covered(episodes):
         _, lower, upper = result.predict(0.97)
         held.append(lower <= true_rate <= upper)
     assert np.mean(held) >= 0.95
+
+
+def test_a_bin_with_no_failure_reaches_all_the_way_to_one():
+    chances = 1 - np.random.default_rng(0).exponential(1e-3, 50_000)
+    samples = one_bin(chances, np.ones(50_000, bool), np.arange(50_000) // 100)
+    assert bounds.episode_margins(samples, 0.05, np.random.default_rng(0))[1, 0] == 1

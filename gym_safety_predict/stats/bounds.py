@@ -12,6 +12,8 @@ from gym_safety_predict.errors import SafetyPredictError
 PAPER_RESAMPLING = (1000, 200)
 #: Resamples that fall beyond each bound; more of them steady the quantile.
 _TAIL_RESAMPLES = 25
+#: So that a bin in which nothing ever fails gets an interval that reaches 1, not nearly 1.
+_SLACK = 1e-4
 _WIDEST_BIN = 0.35
 _BLOCK_WEIGHTS = 1 << 22
 
@@ -164,12 +166,12 @@ def _reweighted_sums(table: np.ndarray, resamples: int, random: np.random.Genera
 def _margins(chances: np.ndarray, below: float, above: float) -> tuple[float, float]:
     """Margins that move the bin's mean chance this far, although ends are clipped to [0, 1]."""
     ordered = np.sort(chances)
-    return _reaching(ordered, below), _reaching(1 - ordered[::-1], above)
+    return _reaching(ordered, below + _SLACK), _reaching(1 - ordered[::-1], above + _SLACK)
 
 
 def _reaching(room: np.ndarray, shift: float) -> float:
-    """The least margin c with mean(min(c, room)) >= shift, for sorted `room`."""
+    """The least margin c with mean(min(c, room)) >= shift, for sorted `room`; else 1."""
     if not len(room):
         return 1.0
     reached = (np.cumsum(room) + room * np.arange(len(room))[::-1]) / len(room)
-    return float(np.interp(shift, np.append(0.0, reached), np.append(0.0, room)))
+    return float(np.interp(shift, np.append(0.0, reached), np.append(0.0, room), right=1.0))
