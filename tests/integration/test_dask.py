@@ -67,7 +67,7 @@ def test_a_sweep_runs_on_the_same_episodes_and_resumes(client, tmp_path):
 
     remote = tables("cluster", client)
     results = {path: path.stat().st_mtime_ns for path in tmp_path.glob("cluster/results/*")}
-    assert sum("robust" in line for line in remote) == 7
+    assert sum("robust" in line for line in remote) == 8
     assert tables("cluster", 1) == remote
     assert {path: path.stat().st_mtime_ns for path in results} == results
     assert [line.split("|")[1] for line in tables("local", 1)] == [

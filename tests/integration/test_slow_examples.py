@@ -93,7 +93,7 @@ def test_lunar_lander(run, tmp_path):
 
 
 def test_sb3_training(run, tmp_path):
-    assert "calibration_error" in run("sb3_training.py", "--steps", "1024")
+    assert "calibration_error" in run("sb3_training.py", "--steps", "2048")
     assert len(SafetyDataset(tmp_path / "ppo-episodes")) > 20
     assert SafetyPredictor.load(tmp_path / "ppo-predictor").calibration().scope == "one"
 
