@@ -108,3 +108,8 @@ def test_a_bin_with_no_failure_reaches_all_the_way_to_one():
     chances = 1 - np.random.default_rng(0).exponential(1e-3, 50_000)
     samples = one_bin(chances, np.ones(50_000, bool), np.arange(50_000) // 100)
     assert bounds.episode_margins(samples, 0.05, np.random.default_rng(0))[1, 0] == 1
+
+
+def test_controllers_that_never_fail_get_a_tight_bound():
+    samples = one_bin(np.full(2400, 0.99), np.ones(2400, bool), np.arange(24).repeat(100))
+    assert bounds.controller_margins(samples, np.arange(24), 0.05) == pytest.approx(0.01)

@@ -131,7 +131,10 @@ def episode_margins(
     sizes, below, above = np.split(sums, 3, axis=1)
     errors = conformal_quantile(np.stack([below / sizes, above / sizes], axis=1), tail)
     return np.array(
-        [_margins(chances, *error) for chances, error in zip(in_bins, errors.T, strict=True)]
+        [
+            _margins(chances, below, above, 1.0)
+            for chances, (below, above) in zip(in_bins, errors.T + _SLACK, strict=True)
+        ]
     ).T
 
 
@@ -163,15 +166,17 @@ def _reweighted_sums(table: np.ndarray, resamples: int, random: np.random.Genera
     return np.concatenate(sums).astype(np.float64)
 
 
-def _margins(chances: np.ndarray, below: float, above: float) -> tuple[float, float]:
+def _margins(
+    chances: np.ndarray, below: float, above: float, beyond: float | None = None
+) -> tuple[float, float]:
     """Margins that move the bin's mean chance this far, although ends are clipped to [0, 1]."""
     ordered = np.sort(chances)
-    return _reaching(ordered, below + _SLACK), _reaching(1 - ordered[::-1], above + _SLACK)
+    return _reaching(ordered, below, beyond), _reaching(1 - ordered[::-1], above, beyond)
 
 
-def _reaching(room: np.ndarray, shift: float) -> float:
-    """The least margin c with mean(min(c, room)) >= shift, for sorted `room`; else 1."""
+def _reaching(room: np.ndarray, shift: float, beyond: float | None) -> float:
+    """The least margin c with mean(min(c, room)) >= shift, for sorted `room`; else `beyond`."""
     if not len(room):
         return 1.0
     reached = (np.cumsum(room) + room * np.arange(len(room))[::-1]) / len(room)
-    return float(np.interp(shift, np.append(0.0, reached), np.append(0.0, room), right=1.0))
+    return float(np.interp(shift, np.append(0.0, reached), np.append(0.0, room), right=beyond))
