@@ -18,6 +18,7 @@ class DefaultNetwork(Network):
 
     features, picks_steps = 96, False
     mean_frame: torch.Tensor
+    pixel_scale: torch.Tensor
     factors: torch.Tensor
     terms: torch.Tensor
     floor: torch.Tensor
@@ -25,6 +26,10 @@ class DefaultNetwork(Network):
     def __init__(self, inputs: Inputs) -> None:
         super().__init__(inputs)
         self.register_buffer("mean_frame", inputs.mean_frame.clone())
+        deviation = (
+            inputs.frame_deviation if inputs.pixel_deviation is None else inputs.pixel_deviation
+        )
+        self.register_buffer("pixel_scale", torch.as_tensor(1 / deviation), persistent=False)
         for name, constant in _products(inputs.horizons).items():
             self.register_buffer(name, constant, persistent=False)
         height, width = inputs.mean_frame.shape
@@ -55,7 +60,7 @@ class DefaultNetwork(Network):
 
     def encode(self, frames: torch.Tensor) -> torch.Tensor:
         """Encode how each frame differs from the average one."""
-        pixels = frames.float().sub_(self.mean_frame).mul_(1 / self.inputs.frame_deviation)
+        pixels = frames.float().sub_(self.mean_frame).mul_(self.pixel_scale)
         features: torch.Tensor = self.encoder(pixels[:, None])
         return features
 

@@ -23,6 +23,8 @@ class Inputs:
     mean_action: torch.Tensor
     action_deviation: torch.Tensor
     uses_actions: bool = True
+    #: A deviation for each pixel, where one for the whole frame will not do.
+    pixel_deviation: torch.Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,9 @@ class Task:
     #: From the paper's Table 11: its models' m, and Algorithm 1's N and M.
     paper_window = 8
     paper_resampling = PAPER_RESAMPLING
+    #: If not, each pixel is scaled on its own. Else scenery that differs between episodes drowns
+    #: out a small agent, and a model learns to recognise episodes.
+    camera_follows = False
     #: Observations at an episode's start that are unlike the rest, and get their own calibration.
     opening_steps = 0
 

@@ -81,7 +81,7 @@ class Lessons(ExitStack):
     @functools.cached_property
     def inputs(self) -> Inputs:
         """The data's sizes and typical values."""
-        return self.tapes[0].inputs(self.training.use_actions)
+        return self.tapes[0].inputs(self.training.use_actions, not self.task.camera_follows)
 
     def encoded_tapes(self, encoder: Network) -> Tapes:
         """The tapes with each frame encoded, once and for all, by a network that is trained."""

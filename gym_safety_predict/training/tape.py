@@ -124,14 +124,14 @@ class Tape:
             tape._append(coded)
         return tape
 
-    def inputs(self, uses_actions: bool) -> Inputs:
+    def inputs(self, uses_actions: bool, per_pixel: bool = False) -> Inputs:
         """Describe the data to a network, from up to 2,000 evenly spread steps."""
         steps = self._read(np.unique(np.linspace(0, self.length - 1, 2000).astype(int)), 1)[:, 0]
         steps = steps[steps["safe"] >= 0]
         frames, actions = (
             torch.from_numpy(steps[key].astype(np.float32)) for key in ("frame", "action")
         )
-        spread = actions.std(dim=0, correction=0)
+        spread, pixels = actions.std(dim=0, correction=0), frames.std(dim=0, correction=0)
         return Inputs(
             self.window,
             len(self.known_labels),
@@ -140,6 +140,7 @@ class Tape:
             mean_action=actions.mean(dim=0),
             action_deviation=torch.where(spread > 1e-6, spread, 1.0),
             uses_actions=uses_actions,
+            pixel_deviation=pixels + pixels.median() + 2 if per_pixel else None,
         )
 
     def _padding(self, count: int) -> np.ndarray:

@@ -52,6 +52,7 @@ class CarRacingTask(Task):
     env_class = "CarRacing"
     fast_env_id = "gym_safety_predict/FastCarRacing-v0"
     window = Window(length=16, stride=4)
+    camera_follows = True
     paper_window = 15
     opening_steps = 50  # The camera zooms in for one second.
 

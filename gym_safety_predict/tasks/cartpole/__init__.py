@@ -43,6 +43,7 @@ class CartPoleTask(Task):
     env_class = "CartPoleEnv"
     fast_env_id = "gym_safety_predict/PixelCartPole-v0"
     window = Window(length=12)
+    camera_follows = True
     paper_window = 5
     paper_resampling = (100, 100)
 
