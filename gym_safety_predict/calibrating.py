@@ -126,10 +126,8 @@ def _fit_set(
     names = [episode.info.controller for episode in scored.episodes]
     controllers = np.unique([name or "" for name in names], return_inverse=True)[1]
     task = task_named(model.env.task)
-    opening_steps, settings = (
-        task.opening_steps,
-        replace(settings, paper_resampling=task.paper_resampling),
-    )
+    opening_steps = task.opening_steps
+    settings = replace(settings, paper_resampling=task.paper_resampling)
     # A stuck episode runs to the time limit, even if none that was seen did.
     most_steps = max(episode.info.time_limit or 0 for episode in scored.episodes)
 

@@ -117,9 +117,9 @@ class SafetyPredictor:
     def _adopt(
         cls, adopt: Callable[..., Scorer], dataset: SafetyDataset | files.PathLike, **options: Any
     ) -> Self:
-        names = [field.name for field in fields(Settings) if field.name in options]
-        settings = Settings(**{name: options.pop(name) for name in names})
-        known = [*foreign.OPTIONS, *(field.name for field in fields(Settings))]
+        names = [field.name for field in fields(Settings)]
+        settings = Settings(**{name: options.pop(name) for name in names if name in options})
+        known = [*foreign.OPTIONS, *names]
         for name in options.keys() - {*known, "function", "module", "graph"}:
             raise SafetyPredictError(f"unknown option {name!r}{files.suggestion(name, known)}")
         options.setdefault("horizons", None)

@@ -189,10 +189,7 @@ class Scorer:
                 raise SafetyPredictError("these episodes were scored by another predictor's model")
             return dataset
         self.encoder_for(dataset.env)
-        numbers = range(len(dataset))
-        parts = (
-            dataset.select(numbers[i : i + _EPISODES_A_JOB]) for i in numbers[::_EPISODES_A_JOB]
-        )
+        parts = (dataset[i : i + _EPISODES_A_JOB] for i in range(0, len(dataset), _EPISODES_A_JOB))
         done = parallel.run_all([functools.partial(self._score_all, p) for p in parts], workers)
         each: Iterator[np.ndarray] = (scores for part in done for scores in part)
         scores = list(tqdm(each, "scoring", len(dataset), disable=not progress))

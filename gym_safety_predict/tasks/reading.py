@@ -43,13 +43,13 @@ class EnvReader:
             raise SafetyPredictError(
                 "an Autoreset wrapper underneath hides where episodes end; put it on the outside"
             )
-        self.layers, self._task, self._env = layers, task or task_in(layers), env
+        own = task_in(layers)
+        self.layers, self._task, self._env = layers, task or own, env
         can_render = env is not None and env.render_mode == "rgb_array"
         self._key, self._layout = _source(
             observations, frames, stack * layers.frame_stack, can_render
         )
         self._renders = self._layout is None
-        own = task_in(layers)
         self._spec = EnvSpec(
             id=layers[-1].env_id if layers else None,
             task=own.name,
