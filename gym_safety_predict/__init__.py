@@ -11,8 +11,10 @@ from gym_safety_predict.stats.calibration import calibrate
 from gym_safety_predict.tasks import register_envs
 from gym_safety_predict.wrappers.cost import SafetyCostWrapper
 from gym_safety_predict.wrappers.dataset import SafetyDatasetWrapper
+from gym_safety_predict.wrappers.fallback import SafetyFallbackWrapper
 from gym_safety_predict.wrappers.label import SafetyLabelWrapper
 from gym_safety_predict.wrappers.prediction import SafetyPredictionWrapper
+from gym_safety_predict.wrappers.render import SafetyRenderWrapper
 
 if TYPE_CHECKING:
     from gym_safety_predict.report import evaluate
@@ -26,10 +28,12 @@ __all__ = [
     "SafetyCostWrapper",
     "SafetyDataset",
     "SafetyDatasetWrapper",
+    "SafetyFallbackWrapper",
     "SafetyLabelWrapper",
     "SafetyPredictError",
     "SafetyPredictionWrapper",
     "SafetyPredictor",
+    "SafetyRenderWrapper",
     "calibrate",
     "collect",
     "evaluate",

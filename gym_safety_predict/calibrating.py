@@ -1,13 +1,16 @@
-"""From scored episodes to a predictor's calibrations, and from those to chances."""
+"""From scored episodes to a predictor's calibrations."""
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from gym_safety_predict.alarming import fit_alarms
 from gym_safety_predict.data.episodes import by_controller
+from gym_safety_predict.data.familiarity import Familiar
 from gym_safety_predict.data.labels import cut_early
+from gym_safety_predict.data.signatures import SIGN_EVERY
 from gym_safety_predict.errors import SafetyPredictWarning
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats.calibration import (
@@ -16,60 +19,10 @@ from gym_safety_predict.stats.calibration import (
     Samples,
     Settings,
 )
-from gym_safety_predict.stats.grid import Grid, GridLookup, fit_grid
+from gym_safety_predict.stats.grid import Grid, fit_grid
 from gym_safety_predict.stats.splits import deal, require_episodes
 from gym_safety_predict.storage import CalibrationSet, ModelSpec
 from gym_safety_predict.tasks import task_named
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """What the wrapper reports, for each observation of an episode."""
-
-    score: np.ndarray
-    chance: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    ready: np.ndarray
-
-
-class Chances:
-    """Applies a calibration set, whose grid depends on how far the episode has come.
-
-    Unless it `holds` for the env, every interval is [0, 1].
-    """
-
-    def __init__(self, calibration: CalibrationSet, model: ModelSpec, holds: bool = True) -> None:
-        self.first_ready_step, self._holds = model.window.first_ready_step, holds
-        self._opening_steps = calibration.opening_steps
-        self._main = GridLookup(calibration.main)
-        self._opening = GridLookup(calibration.opening) if calibration.opening else self._main
-
-    def at_step(self, step: int, scores: np.ndarray) -> np.ndarray:
-        """Chance, lower and upper, stacked, for scores (..., label, horizon) from this step."""
-        lookup = self._opening if step < self._opening_steps else self._main
-        values = lookup.predict(scores)
-        if step < self.first_ready_step or not self._holds:
-            values[1], values[2] = 0.0, 1.0
-        return values
-
-    def at_steps(self, steps: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """The same for scores (n, label, horizon) that each come from a step of their own."""
-        starts = np.array(sorted({0, self.first_ready_step, self._opening_steps}))
-        if steps.min() >= starts[-1]:
-            return self.at_step(int(starts[-1]), scores)
-        stretches = starts[starts.searchsorted(steps, "right") - 1]
-        values = np.empty((3, *scores.shape))
-        for start in np.unique(stretches):
-            values[:, stretches == start] = self.at_step(start, scores[stretches == start])
-        return values
-
-    def over_episode(self, scores: np.ndarray) -> Prediction:
-        """The prediction for an episode's scores, (observation, label, horizon)."""
-        steps = np.arange(len(scores))
-        chance, lower, upper = self.at_steps(steps, scores)
-        ready = steps >= self.first_ready_step
-        return Prediction(scores.astype(np.float64), chance, lower, upper, ready)
 
 
 def fewest_held_out_controllers(alpha: float) -> int:
@@ -146,6 +99,8 @@ def _fit_set(
         return fit_grid(calibration, validation, settings, controllers if held_out else None, kept)
 
     is_one = len(set(names)) == 1
+    signed = math.ceil(opening_steps / SIGN_EVERY)
+    openings = [each[:signed] for each in scored.signatures]
     return CalibrationSet(
         scope="one" if is_one else "new",
         controller=names[0] if is_one else None,
@@ -158,6 +113,13 @@ def _fit_set(
         if opening_steps
         else None,
         main=grid(opening_steps, None, curves_of.main if curves_of else None),
+        familiar_opening=Familiar.fit(openings) if opening_steps else None,
+        familiar=Familiar.fit([each[signed:] for each in scored.signatures]),
+        alarms=fit_alarms(
+            scored, model, settings, np.arange(len(scored)) if is_one else controllers
+        ),
+        custom_safety=scored.env.custom_safety,
+        longest_episode=max(episode.info.steps for episode in scored),
         episodes=tuple(episode.info.fingerprint for episode in scored),
     )
 

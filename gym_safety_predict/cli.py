@@ -13,6 +13,7 @@ import click
 
 import gym_safety_predict
 from gym_safety_predict import files, storage, zoo
+from gym_safety_predict.alarming import offered_trigger
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.errors import SafetyPredictError, require_extra
 from gym_safety_predict.parallel import Workers
@@ -55,6 +56,11 @@ def _numbers(text: str) -> list[int]:
     return [int(part) for part in text.replace(",", " ").split()]
 
 
+def _lead(text: str) -> int | list[int]:
+    numbers = _numbers(text)
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
 _seed = click.option("--seed", type=click.IntRange(0), default=0, help="Fixes everything random.")
 _workers = click.option(
     "--workers",
@@ -82,7 +88,11 @@ _playing = _options(
     _seed,
     _workers,
 )
+_alarm_lead = click.option(
+    "--alarm-lead", type=_lead, metavar="N[,LONGEST]", help="The alarm's steps of warning."
+)
 _bounding = _options(
+    _alarm_lead,
     click.option(
         "--alpha", default=0.05, help="The share of trials in which an interval may miss."
     ),
@@ -109,7 +119,7 @@ def commands() -> None:
 @click.option("--controller", help="Who drives.  [default: a weak DQN]")
 @click.option("--seed", type=click.IntRange(0), help="The episode.  [default: an eventful one]")
 @click.option("--horizon", type=int, help="Steps ahead.  [default: 20, or 15 for cartpole]")
-@click.option("--steps", type=click.IntRange(2), default=500, help="The most steps to drive.")
+@click.option("--steps", type=click.IntRange(2, 1000), default=400, help="The most steps to drive.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -117,7 +127,7 @@ def commands() -> None:
     help="The animation.",
 )
 def demo(**options: Any) -> None:
-    """Watch a DQN drive, with its chance of staying safe."""
+    """Watch a DQN drive, with its chance of staying safe, and again with a fallback."""
     from gym_safety_predict.demo import run_demo
 
     run_demo(**options)
@@ -132,7 +142,8 @@ def list_zoo() -> None:
         click.echo(f"  {name}: horizons {', '.join(map(str, predictor.horizons))}")
         click.echo(f"    own calibrations for {', '.join(predictor.controllers) or 'none'}")
     click.echo("Controllers:")
-    for name in [*zoo.controllers(), "carracing-driver-N, cartpole-driver-N (any whole number N)"]:
+    generated = "carracing-driver-N, cartpole-driver-N (any whole number N)"
+    for name in [*zoo.controllers(), *zoo.CAREFUL, generated]:
         click.echo(f"  {name}")
 
 
@@ -175,6 +186,7 @@ def collect(directory: Path, workers: Workers, **playing: Any) -> None:
 @click.option("--work-dir", type=_FOLDER, help="Keeps checkpoints, and parts for other models.")
 @click.option("--epochs", default=20, help="The most passes over the training episodes.")
 @click.option("--window", type=int, help="Observations that a prediction sees.")
+@click.option("--history", type=int, help="Latest actions whose averages it reads.")
 @click.option(
     "--actions/--no-actions", "use_actions", default=True, help="Whether it sees actions."
 )
@@ -202,7 +214,8 @@ def calibrate(
 
     The episodes come from DATASET, or are played now with --controller and --episodes.
     """
-    bounding = {key: options.pop(key) for key in ("alpha", "bins", "method", "calibrators")}
+    names = ("alpha", "bins", "method", "calibrators", "alarm_lead")
+    bounding = {key: options.pop(key) for key in names}
     Settings(**bounding)
     storage.check_free(out, overwrite)
     require_extra("train", "calibrate", "netcal")
@@ -220,7 +233,8 @@ def calibrate(
 @click.argument("dataset", type=_FOLDER, required=False)
 @click.option("--out", type=_FOLDER, default="evaluation", help="For the JSON and the HTML report.")
 @click.option("--calibration", metavar="CONTROLLER", help="Use this controller's own calibration.")
-@_playing
+@click.option("--miss-rate", type=float, help="What the alarm may miss.  [default: 0.1]")
+@_options(_alarm_lead, _playing)
 def evaluate_command(
     predictor: str, dataset: Path | None, out: Path, calibration: str | None, **options: Any
 ) -> None:
@@ -230,12 +244,13 @@ def evaluate_command(
     """
     require_extra("train", "evaluate", "matplotlib", "jinja2")
     loaded = SafetyPredictor.load(predictor)
-    loaded.calibration(calibration)
+    alarm = {key: options.pop(key) for key in ("alarm_lead", "miss_rate")}
+    offered_trigger(loaded.calibration(calibration), loaded.manifest.model, *alarm.values())
     episodes = _episodes(loaded.scorer, dataset, out / ".rollouts", **options)
-    shared = {key: options[key] for key in ("seed", "workers")}
+    shared = alarm | {key: options[key] for key in ("seed", "workers")}
     evaluation = evaluate(loaded, episodes, controller=calibration, progress=True, **shared)
     shutil.rmtree(out / ".rollouts", ignore_errors=True)
-    click.echo(f"{tables.caption(evaluation)}\n{tables.summary(evaluation)}")
+    click.echo(tables.as_text(evaluation))
     frames = episodes if isinstance(episodes, SafetyDataset) else None
     click.echo(f"Wrote {write_report(evaluation, out, Path(predictor).name, frames)}")
 
@@ -255,7 +270,7 @@ def run(
     work_dir = work_dir or Path("runs", settings.name)
     out = out or work_dir / "predictor"
     for name, evaluation in Pipeline(settings, work_dir, workers).run(out, overwrite).items():
-        click.echo(f"\n{name}: {tables.caption(evaluation)}\n{tables.summary(evaluation)}")
+        click.echo(f"\n{name}: {tables.as_text(evaluation)}")
     click.echo(f"\nSaved {out}; the reports are in {work_dir / 'reports'}")
 
 

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import json
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from gym_safety_predict.errors import SafetyPredictError
 
 PathLike = str | os.PathLike[str]
+LARGEST_FILE, LARGEST_MANIFEST = 1 << 30, 64 << 20
 
 
 class Record(BaseModel):
@@ -52,20 +54,40 @@ def validate(kind: type[RecordT], values: Any, source: object) -> RecordT:
 
 
 def read_versioned(kind: type[RecordT], path: Path) -> RecordT:
-    """Read a JSON file whose `format` and `version` must be those that `kind` declares."""
+    """Read what `write_versioned` wrote, in the `format` and `version` that `kind` declares."""
+    content = read(inside_its_folder(path), LARGEST_MANIFEST)
     try:
-        values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        values = json.loads(content)
+    except (ValueError, RecursionError) as error:
         raise SafetyPredictError(f"cannot read {path}: {error}") from None
     name, version = (kind.model_fields[key].default for key in ("format", "version"))
     if not isinstance(values, dict) or values.get("format") != name:
         raise SafetyPredictError(f"{path} is not a {name} file")
     if values.get("version") != version:
         raise SafetyPredictError(
-            f"{path} has format version {values.get('version')!r}, and this release reads "
+            f"{path} has format version {values.get('version')!r:.40}, and this release reads "
             f"version {version}; upgrade gym-safety-predict"
         )
-    return validate(kind, values, path)
+    checksum = values.pop("checksum", None)
+    record = validate(kind, values, path)
+    if checksum != _checksum(content):
+        raise SafetyPredictError(f"{path} is damaged or was edited: its checksum does not match")
+    return record
+
+
+def write_versioned(path: Path, record: Record) -> None:
+    """Replace `path` atomically with a manifest, and a checksum that shows any changed value."""
+    content = record.model_dump_json().encode()
+    if len(content) > LARGEST_MANIFEST - 100:
+        raise SafetyPredictError(f"{path} would pass the limit of {LARGEST_MANIFEST >> 20} MB")
+    write_bytes(path, content[:-1] + f',"checksum":"{_checksum(content)}"}}\n'.encode())
+
+
+def _checksum(content: bytes) -> str:
+    """Of the values, so that another layout or other line ends change nothing."""
+    values = json.loads(content, parse_int=float)
+    values.pop("checksum", None)
+    return sha256(json.dumps(values, sort_keys=True).encode())[:16]
 
 
 def scratch_beside(path: Path) -> Path:
@@ -84,6 +106,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:  # A full disk does not say which file it stopped.
+        error.filename = error.filename or str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -92,6 +117,14 @@ def write_bytes(path: Path, content: bytes) -> None:
     """Replace `path` atomically."""
     with atomic_write(path) as file:
         file.write(content)
+
+
+def read_record(kind: type[RecordT], path: Path) -> RecordT:
+    """Read a stage's result, which `write_record` wrote."""
+    try:
+        return kind.model_validate_json(read(path))
+    except ValidationError:
+        raise SafetyPredictError(f"{path} is damaged; delete it to make it again") from None
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -106,7 +139,10 @@ def claim_folder(folder: Path, settings: dict[str, Any]) -> None:
     if not path.exists():
         write_bytes(path, json.dumps(wanted, indent=1).encode())
         return
-    found = json.loads(path.read_bytes())
+    try:
+        found = dict(json.loads(read(path, LARGEST_MANIFEST)))
+    except (ValueError, TypeError) as error:
+        raise SafetyPredictError(f"cannot read {path}: {error}") from None
     changed = sorted(key for key in wanted | found if wanted.get(key) != found.get(key))
     if changed:
         raise SafetyPredictError(
@@ -127,9 +163,21 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def read(path: Path) -> bytes:
-    """A file's content."""
+def inside_its_folder(path: Path) -> Path:
+    """Refuse a link that leads elsewhere, so that a stranger's folder exposes nothing of yours."""
+    if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(path.parent.resolve()):
+        raise SafetyPredictError(f"{path} is a link out of its folder; copy the real one there")
+    return path
+
+
+def read(path: Path, largest: int = LARGEST_FILE) -> bytes:
+    """The content of a regular file of at most `largest` bytes."""
     try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise SafetyPredictError(f"{path} is not a regular file")
+        if status.st_size > largest:
+            raise SafetyPredictError(f"{path} is larger than the limit of {largest >> 20} MB")
         return path.read_bytes()
     except OSError as error:
         raise SafetyPredictError(f"cannot read {path}: {error.strerror}") from None
@@ -137,7 +185,7 @@ def read(path: Path) -> bytes:
 
 def read_verified(path: Path, digest: str) -> bytes:
     """Read a file that must be the one its manifest describes."""
-    content = read(path)
+    content = read(inside_its_folder(path))
     if sha256(content) != digest:
         raise SafetyPredictError(f"{path} is damaged, or is not the file that its manifest names")
     return content

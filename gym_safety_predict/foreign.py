@@ -68,6 +68,10 @@ class ForeignScorer(Scorer):
         scores[:] = self._probabilities(self._outputs(windows, threads))[:, None]
         return [scores.reshape(batch, len(ends), *scores.shape[1:]), steps[:, -length:]]
 
+    def bind(self, threads: int) -> tuple[Callable[[], None], dict[str, np.ndarray]]:
+        """A function that scores one step of one env in place, and its buffers."""
+        return self._bind_run(threads)
+
     def arguments(self, windows: np.ndarray) -> list[np.ndarray]:
         """What the model is called with for these (n, window) steps."""
         given = windows if self._foreign.has_window_axis else windows[:, 0]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_safety_predict.data.signatures import SIGN_EVERY, Signer
 from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec, checked_frame
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.scoring import Scorer
@@ -29,19 +30,16 @@ class LiveScorer:
         self._run, buffers = scorer.bind(threads)
         self._frame, self._action = buffers["frames"][0, 0], buffers["actions"][0]
         self._memory, self._next_memory = buffers["memory"], buffers["next_memory"]
-        self._scores = buffers["scores"][0, 0]
-
-    def start(self, frame: np.ndarray) -> np.ndarray:
-        """Scores (label, horizon) for an episode's first frame."""
-        self._next_memory[:] = self._action[:] = 0
-        return self.score(frame)
+        self._scores, self._sign = buffers["scores"][0, 0], scorer.signer()
 
     def take_action(self, action: Any) -> None:
         """Note the action, before the env or anyone else can overwrite it."""
         self._action[:] = finite_actions(self._encoder, action, 1)
 
-    def score(self, frame: np.ndarray) -> np.ndarray:
-        """Scores for the frame that the last action led to."""
+    def score(self, frame: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Scores (label, horizon) for the frame at this step, and its signature if one is due."""
+        if step == 0:
+            self._next_memory[:] = self._action[:] = 0
         if frame.shape != self._frame_shape:
             checked_frame(frame, self._frame_shape)
         if self._preprocess:
@@ -50,13 +48,14 @@ class LiveScorer:
             self._frame[:] = frame
         self._memory[:] = self._next_memory
         self._run()
-        return self._scores.astype(np.float64)
+        signature = None if step % SIGN_EVERY else self._sign(self._frame, step)
+        return self._scores.astype(np.float64), signature
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LiveScorer, self._arguments, (self._next_memory.copy(),)
+        return LiveScorer, self._arguments, (self._next_memory.copy(), self._sign)
 
-    def __setstate__(self, state: tuple[np.ndarray]) -> None:
-        self._next_memory[:] = state[0]
+    def __setstate__(self, state: tuple[np.ndarray, Signer]) -> None:
+        self._next_memory[:], self._sign = state
 
 
 class BatchScorer:
@@ -66,11 +65,12 @@ class BatchScorer:
         self.encoder = scorer.encoder_for(env)
         self._scorer, self._threads = scorer, threads
         self._memory, self._steps = scorer.empty_memory(count), np.zeros(count, int)
+        self._signers = [scorer.signer() for _ in range(count)]
 
     def score(
         self, envs: np.ndarray, frames: Sequence[np.ndarray], actions: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame's scores, and its step in its episode.
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray | None]]:
+        """Each frame's scores, its step in its episode, and its signature if one is due.
 
         The first frames follow from the encoded `actions`, and the rest start episodes. So an env
         that has just been reset may appear twice in `envs`.
@@ -84,4 +84,8 @@ class BatchScorer:
         scores, memory, *_ = self._scorer.run(prepared, taken, memory, threads=self._threads)
         for part in (slice(moved), slice(moved, None)):
             self._memory[envs[part]], self._steps[envs[part]] = memory[part], steps[part]
-        return scores[:, 0].astype(np.float64), steps
+        signatures = [
+            None if step % SIGN_EVERY else self._signers[env](prepared[row, 0], step)
+            for row, (env, step) in enumerate(zip(envs.tolist(), steps.tolist(), strict=True))
+        ]
+        return scores[:, 0].astype(np.float64), steps, signatures

@@ -5,7 +5,7 @@ therefore goes on from where the first stopped, and a changed recipe never reuse
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Pipeline:
     work_dir: Path
     workers: parallel.Workers = 1
     progress: bool = True
+    #: Loading hundreds of controllers takes seconds, so each set's are loaded once.
+    _loaded: dict[str, Rollouts] = field(default_factory=dict)
 
     def run(self, out: Path, overwrite: bool = False) -> dict[str, Evaluation]:
         """Save the predictor in `out` and the reports in the working folder."""
@@ -71,7 +73,7 @@ class Pipeline:
             )
             storage.write_model(folder, scorer.spec, scorer.graph, scorer.weights)
             files.write_record(finished, scorer.spec)
-        spec = storage.ModelSpec.model_validate_json(finished.read_bytes())
+        spec = files.read_record(storage.ModelSpec, finished)
         return Scorer(spec, *storage.read_model(folder, spec))
 
     def predictor(self) -> SafetyPredictor:
@@ -82,7 +84,8 @@ class Pipeline:
 
     def calibrations(self, scorer: Scorer, part: Episodes) -> Sequence[storage.CalibrationSet]:
         """Calibrate and bound on one set of episodes."""
-        settings = Settings(self.recipe.alpha, seed=self.recipe.training.seed)
+        recipe = self.recipe
+        settings = Settings(recipe.alpha, seed=recipe.training.seed, alarm_lead=recipe.alarm_lead)
         identity = self._rollouts(part).identity()
         path = self._place("calibration", scorer.spec, settings, identity).with_suffix(".json")
         if not path.exists():
@@ -90,7 +93,7 @@ class Pipeline:
             scorer.refuse_trained_on(scored)
             sets = fit_calibrations(scored, scorer.spec, settings)
             files.write_record(path, _Calibrations(sets=sets))
-        return _Calibrations.model_validate_json(path.read_bytes()).sets
+        return files.read_record(_Calibrations, path).sets
 
     def test(self, predictor: SafetyPredictor, name: str) -> Evaluation:
         """Evaluate on one test set, with its controller's own calibration if there is one."""
@@ -125,7 +128,7 @@ class Pipeline:
 
     def _rollouts(self, part: Episodes) -> Rollouts:
         recipe = self.recipe
-        return Rollouts(
+        rollouts = Rollouts(
             part.env or recipe.env,
             part.controllers,
             part.episodes,
@@ -134,6 +137,7 @@ class Pipeline:
             recipe.env_kwargs if part.env_kwargs is None else part.env_kwargs,
             recipe.frames,
         )
+        return self._loaded.setdefault(repr(part), rollouts)
 
     def _place(self, stage: str, *inputs: Any) -> Path:
         return self.work_dir / f"{stage}-{files.sha256(repr(inputs).encode())[:8]}"

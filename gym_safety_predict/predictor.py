@@ -2,19 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gym_safety_predict import files, foreign, storage
-from gym_safety_predict.calibrating import (
-    Chances,
-    Prediction,
-    fewest_held_out_controllers,
-    fit_calibrations,
-)
+from gym_safety_predict import alarming, files, foreign, storage
+from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
+from gym_safety_predict.chances import Chances, Prediction
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.labels import checked_horizons, label_index
 from gym_safety_predict.data.observations import Layout
@@ -22,6 +18,7 @@ from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.errors import SafetyPredictError, SafetyPredictWarning
 from gym_safety_predict.parallel import Workers
 from gym_safety_predict.scoring import CHUNK_FRAMES, ScoredEpisodes, Scorer, actions_before
+from gym_safety_predict.stats.alarms import Lead
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.tasks import task_named
 
@@ -71,6 +68,8 @@ class SafetyPredictor:
             scorer = foreign.reopen(model, model.foreign, scorer.graph, function, preprocess)
         elif function or preprocess:
             raise SafetyPredictError(f"the predictor in {folder} takes no function or preprocess")
+        else:
+            scorer.check_graph(storage.graph_path(folder, model))
         return cls(scorer, manifest.calibrations, manifest.quality)
 
     @classmethod
@@ -185,13 +184,11 @@ class SafetyPredictor:
     def chances(self, controller: str | None = None, variant: str | None = None) -> Chances:
         """The map from scores to chances and intervals that holds for `controller`."""
         calibration = self.calibration(controller, variant)
-        model = self.manifest.model
-        # An env that is not the task's own, such as a replay, has no variant to tell.
-        holds = variant in (None, calibration.variant) or model.env.task is None
-        if not holds:
+        chances = Chances(calibration, self.manifest.model, variant)
+        if not chances.holds:
             warnings.warn(
-                f"Every interval will be [0, 1]: the predictor has no calibration for an env that "
-                f"{variant}. Make one with calibrate().",
+                f"The prediction is not trusted, so every interval will be [0, 1]: the predictor "
+                f"has no calibration for an env that {variant}. Make one with calibrate().",
                 SafetyPredictWarning,
                 stacklevel=3,
             )
@@ -204,7 +201,7 @@ class SafetyPredictor:
                 SafetyPredictWarning,
                 stacklevel=3,
             )
-        return Chances(calibration, model, holds)
+        return chances
 
     def predict(
         self,
@@ -215,6 +212,8 @@ class SafetyPredictor:
         label: str = "at",
         controller: str | None = None,
         variant: str | None = None,
+        alarm_lead: Lead | None = None,
+        miss_rate: float | None = None,
     ) -> Prediction:
         """What the wrapper would report over an episode, without an env.
 
@@ -225,9 +224,11 @@ class SafetyPredictor:
             label: "at" or "throughout".
             controller: One of `controllers`, to use its own calibration.
             variant: A dataset's `env.variant`, where the task has several.
+            alarm_lead: As for the wrapper.
+            miss_rate: As for the wrapper.
 
         Returns:
-            Arrays `score`, `chance`, `lower`, `upper` and `ready`, each of length T+1.
+            An array of length T+1 for each of the wrapper's keys, named without the prefix.
         """
         (steps,) = checked_horizons([self.horizons[0] if horizon is None else horizon])
         head = (slice(None), label_index(label), self.horizon_index(steps))
@@ -246,10 +247,11 @@ class SafetyPredictor:
             self.scorer.prepared(map(plain, frames[start : start + CHUNK_FRAMES]))
             for start in range(0, len(frames), CHUNK_FRAMES)
         )
-        every = chances.over_episode(self.scorer.score_episode(chunks, encoded))
-        return Prediction(
-            every.score[head], every.chance[head], every.lower[head], every.upper[head], every.ready
-        )
+        calibration = self.calibration(controller, variant)
+        trigger = alarming.offered_trigger(calibration, model, alarm_lead, miss_rate)
+        every = chances.over_episode(*self.scorer.score_episode(chunks, encoded), trigger)
+        names = ("score", "chance", "lower", "upper")
+        return replace(every, **{name: getattr(every, name)[head] for name in names})
 
     def calibrate(
         self,
@@ -261,6 +263,7 @@ class SafetyPredictor:
         method: str = "episode",
         calibrators: Sequence[str] | None = None,
         seed: int = 0,
+        alarm_lead: Lead | None = None,
         workers: Workers = 1,
     ) -> Self:
         """Return the same model, calibrated and bounded on other episodes.
@@ -270,10 +273,11 @@ class SafetyPredictor:
 
         `dataset` is a dataset, its folder, or the result of `score_rollouts`; episodes that the
         model was trained on are refused. A composite predictor takes other `horizons`, up to the
-        longest that it was trained for, and then keeps no earlier calibration. `workers` is as
-        for `collect`, and the other keywords are those of `gym_safety_predict.calibrate`.
+        longest that it was trained for, and then keeps no earlier calibration. `alarm_lead`
+        adds an alarm with that lead, or (shortest, longest), as the default. `workers` is as for
+        `collect`, and the other keywords are those of `gym_safety_predict.calibrate`.
         """
-        settings = Settings(alpha, bins, method, calibrators, seed)
+        settings = Settings(alpha, bins, method, calibrators, seed, alarm_lead)
         given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
         self.scorer.refuse_trained_on(given)
         scorer = self.scorer_for(horizons)

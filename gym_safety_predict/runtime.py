@@ -10,6 +10,8 @@ import onnxruntime
 
 from gym_safety_predict.errors import SafetyPredictError
 
+_EXTERNAL_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+
 
 class Graph:
     """An ONNX graph, with the named dimensions in `fixed_sizes` folded into constants."""
@@ -76,10 +78,14 @@ def _open(
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = 4
+    # A graph can name other files as its weights. Under this folder there are none.
+    options.add_session_config_entry(_EXTERNAL_WEIGHTS_FOLDER, os.devnull)
     for name, size in fixed_sizes:
         options.add_free_dimension_override_by_name(name, size)
     try:
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no base class.
-        raise SafetyPredictError(f"cannot run the ONNX graph: {error}") from None
+        raise SafetyPredictError(
+            f"cannot run the ONNX graph: {' '.join(str(error).split())}"
+        ) from None
     return session, [node.name for node in session.get_inputs()]

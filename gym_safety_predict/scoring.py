@@ -1,9 +1,10 @@
 """Running a trained model on whole episodes, without torch."""
 
 import functools
+import itertools
 import math
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from gym_safety_predict import parallel
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import Episode, distinct, unique_seeds
 from gym_safety_predict.data.labels import label_tables
+from gym_safety_predict.data.signatures import SIGN_EVERY, Signer
 from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.runtime import Graph
@@ -34,6 +36,8 @@ class ScoredEpisodes(Sequence[Episode]):
 
     episodes: Sequence[Episode]
     scores: Sequence[np.ndarray]
+    #: For each episode, those of its signed frames.
+    signatures: Sequence[np.ndarray]
     model_digest: str
     env: EnvSpec
 
@@ -46,8 +50,10 @@ class ScoredEpisodes(Sequence[Episode]):
     def select(self, indices: Iterable[int]) -> "ScoredEpisodes":
         """Some of the episodes."""
         chosen = list(indices)
-        episodes, scores = [self.episodes[i] for i in chosen], [self.scores[i] for i in chosen]
-        return replace(self, episodes=episodes, scores=scores)
+        episodes, scores, signatures = (
+            [every[i] for i in chosen] for every in (self.episodes, self.scores, self.signatures)
+        )
+        return replace(self, episodes=episodes, scores=scores, signatures=signatures)  # type: ignore[arg-type]
 
     def distinct(self) -> "ScoredEpisodes":
         """Without replays, which would pass for independent evidence."""
@@ -75,6 +81,18 @@ class Scorer:
 
     def __init__(self, spec: ModelSpec, graph: bytes, weights: bytes) -> None:
         self.spec, self.graph, self.weights = spec, graph, weights
+
+    def check_graph(self, source: object) -> None:
+        """Refuse a graph that does not score what the spec describes."""
+        actions = np.zeros((1, 1, self.encoder_for(self.spec.env).size), np.float32)
+        frames = np.zeros((1, 1, *self.spec.input_shape), np.uint8)
+        try:
+            shape = self.run(frames, actions, self.empty_memory(1))[0].shape
+            if shape != (1, 1, 2, len(self.spec.horizons)):
+                raise ValueError(f"it gives scores of shape {shape}")
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            reason = " ".join(str(error).split())
+            raise SafetyPredictError(f"{source} does not fit its manifest: {reason}") from None
 
     def empty_memory(self, batch: int) -> np.ndarray:
         """The memory of `batch` episodes that have not begun."""
@@ -104,10 +122,10 @@ class Scorer:
 
     def bind(self, threads: int) -> tuple[Callable[[], None], dict[str, np.ndarray]]:
         """A function that scores one step of one env in place, and its buffers."""
-        if not self.spec.foreign:
-            graph = Graph(self.graph, threads, (("batch", 1), ("time", 1)))
-            if "picked" not in graph.input_names:
-                return graph.bind()
+        graph = Graph(self.graph, threads, (("batch", 1), ("time", 1)))
+        return self._bind_run(threads) if "picked" in graph.input_names else graph.bind()
+
+    def _bind_run(self, threads: int) -> tuple[Callable[[], None], dict[str, np.ndarray]]:
         buffers: dict[str, np.ndarray] = {
             "frames": np.zeros((1, 1, *self.spec.input_shape), np.uint8),
             "actions": np.zeros((1, 1, self.encoder_for(self.spec.env).size), np.float32),
@@ -150,20 +168,29 @@ class Scorer:
         viewed = [task.viewed(frame) for frame in frames]
         return preprocessing.batch(viewed) if preprocessing else np.array(viewed)
 
+    def signer(self) -> Signer:
+        """A new signer of one env's `prepared` frames."""
+        env = self.spec.env
+        own = task_named(env.task).preprocessing(env.frame_shape)
+        return Signer(None if self.spec.preprocessing else own)
+
     def score_episode(
         self, frame_chunks: Iterable[np.ndarray], actions: np.ndarray, sampled: str | None = None
-    ) -> np.ndarray:
-        """Scores for `prepared` frames, in consecutive chunks, and their `actions_before`.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and signatures for `prepared` frames, in chunks, and their `actions_before`.
 
         Given an episode's fingerprint as `sampled`, only one step in `spec.score_every` is scored.
         """
         every = self.spec.score_every if sampled else 1
         until_scored = (zlib.crc32((sampled or "").encode()) - np.arange(len(actions))) % every
         scores = np.full((len(actions), 2, len(self.spec.horizons)), np.nan, np.float32)
-        memory, start = self.empty_memory(1), 0
+        memory, start, sign, signatures = self.empty_memory(1), 0, self.signer(), []
+        reach = max(self.spec.window.length, self.spec.window.history + 1)
         for frames in frame_chunks:
+            signed = range(-start % SIGN_EVERY, len(frames), SIGN_EVERY)
+            signatures += [sign(frames[place], start + place) for place in signed]
             # Frames in no scored step's window can be left out.
-            kept = np.flatnonzero(until_scored[start:][: len(frames)] < self.spec.window.length)
+            kept = np.flatnonzero(until_scored[start:][: len(frames)] < reach)
             steps, start = start + kept, start + len(frames)
             if not len(kept):
                 continue
@@ -175,7 +202,7 @@ class Scorer:
                     "the model's scores are NaN; was an action NaN or infinite?"
                 )
             scores[steps[picked]] = chunk[0, : len(picked)]
-        return scores
+        return scores, np.array(signatures)
 
     def scored(
         self,
@@ -191,11 +218,12 @@ class Scorer:
         self.encoder_for(dataset.env)
         parts = (dataset[i : i + _EPISODES_A_JOB] for i in range(0, len(dataset), _EPISODES_A_JOB))
         done = parallel.run_all([functools.partial(self._score_all, p) for p in parts], workers)
-        each: Iterator[np.ndarray] = (scores for part in done for scores in part)
-        scores = list(tqdm(each, "scoring", len(dataset), disable=not progress))
-        return ScoredEpisodes(list(dataset), scores, self.spec.digest, dataset.env)
+        each = itertools.chain.from_iterable(done)
+        pairs = list(tqdm(each, "scoring", len(dataset), disable=not progress))
+        scores, signatures = ([pair[part] for pair in pairs] for part in (0, 1))
+        return ScoredEpisodes(list(dataset), scores, signatures, self.spec.digest, dataset.env)
 
-    def _score_all(self, dataset: SafetyDataset) -> list[np.ndarray]:
+    def _score_all(self, dataset: SafetyDataset) -> list[tuple[np.ndarray, np.ndarray]]:
         encoder = self.encoder_for(dataset.env)
         return [
             self.score_episode(

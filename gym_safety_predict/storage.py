@@ -4,13 +4,16 @@ import contextlib
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt, StringConstraints, model_validator
+from pydantic import Field, PositiveInt, StringConstraints, field_validator, model_validator
 
 from gym_safety_predict import files
+from gym_safety_predict.data.familiarity import Familiar
 from gym_safety_predict.data.frames import Preprocessing
+from gym_safety_predict.data.labels import rising_horizons
 from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.data.window import Window
 from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.stats.alarms import Alarm
 from gym_safety_predict.stats.grid import Grid
 
 MANIFEST = "predictor.json"
@@ -37,7 +40,7 @@ class ModelSpec(files.Record):
     env: EnvSpec
     preprocessing: Preprocessing | None
     window: Window
-    horizons: tuple[PositiveInt, ...] = Field(min_length=1)
+    horizons: tuple[PositiveInt, ...]
     uses_actions: bool
     #: For a model that forecasts, the longest horizon that it can be calibrated for.
     horizon_limit: PositiveInt | None = None
@@ -51,6 +54,13 @@ class ModelSpec(files.Record):
     training_episodes: tuple[str, ...] = ()
     #: The same episodes by controller and seed, which a replay that differs a little shares.
     training_seeds: dict[str, tuple[int, ...]] = Field(default_factory=dict)
+
+    @field_validator("horizons")
+    @classmethod
+    def _check_horizons(cls, horizons: tuple[int, ...]) -> tuple[int, ...]:
+        if horizons != rising_horizons(horizons):
+            raise ValueError("expected horizons in rising order")
+        return horizons
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -82,6 +92,14 @@ class CalibrationSet(files.Record):
     opening_steps: int
     opening: Grid | None
     main: Grid
+    #: The frames that it was made on, in the opening and after it.
+    familiar_opening: Familiar | None
+    familiar: Familiar
+    #: The first is the default.
+    alarms: tuple[Alarm, ...] = Field(min_length=1)
+    #: As in `EnvSpec`: which safety its chances are of.
+    custom_safety: bool
+    longest_episode: PositiveInt
     episodes: tuple[str, ...]
 
 
@@ -113,6 +131,8 @@ class Manifest(files.Record):
             rows = [*each.main, *(each.opening or ())]
             if any(len(row) != len(self.model.horizons) for row in rows):
                 raise ValueError("expected a calibration for each label and horizon")
+            if any(alarm.horizon not in self.model.horizons for alarm in each.alarms):
+                raise ValueError("expected alarms on the model's horizons")
         return self
 
 
@@ -120,6 +140,11 @@ def _model_files(folder: Path, model: ModelSpec) -> list[tuple[Path, str | None]
     """Files are named by content, so a save cannot damage the predictor that it replaces."""
     digests = {"model-{}.onnx": model.graph_sha256, "weights-{}.safetensors": model.weights_sha256}
     return [(folder / name.format(str(digest)[:8]), digest) for name, digest in digests.items()]
+
+
+def graph_path(folder: Path, model: ModelSpec) -> Path:
+    """Where a model's graph is."""
+    return _model_files(folder, model)[0][0]
 
 
 def check_free(folder: Path, overwrite: bool) -> None:
@@ -156,6 +181,6 @@ def write(folder: Path, manifest: Manifest, graph: bytes, weights: bytes, overwr
     with contextlib.suppress(SafetyPredictError):
         stale = set(_model_files(folder, files.read_versioned(Manifest, folder / MANIFEST).model))
     write_model(folder, manifest.model, graph, weights)
-    files.write_record(folder / MANIFEST, manifest)
+    files.write_versioned(folder / MANIFEST, manifest)
     for path, _ in stale - set(_model_files(folder, manifest.model)):
         path.unlink(missing_ok=True)

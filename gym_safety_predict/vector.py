@@ -13,11 +13,19 @@ from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.tasks import Task
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
+from gym_safety_predict.wrappers import overlay
 from gym_safety_predict.wrappers.batched import Arrival, BatchPredictor, BatchRecorder, row_of
+from gym_safety_predict.wrappers.batched_fallback import BatchHandover
+from gym_safety_predict.wrappers.fallback import HOLD, Fallback
 from gym_safety_predict.wrappers.reporting import Reporter
 from gym_safety_predict.wrappers.safety import Safety
 
-__all__ = ["SafetyDatasetWrapper", "SafetyPredictionWrapper"]
+__all__ = [
+    "SafetyDatasetWrapper",
+    "SafetyFallbackWrapper",
+    "SafetyPredictionWrapper",
+    "SafetyRenderWrapper",
+]
 
 Info = dict[str, Any]
 
@@ -31,7 +39,7 @@ class _Following(VectorWrapper):
                 f"expected a gymnasium.vector.VectorEnv, got {type(env).__name__}"
             )
         super().__init__(env)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode = _mode_of(env)
         self._check_wrappers(env)
         spaces = (env.single_observation_space, env.single_action_space)
         self._reader = EnvReader(_layers_of(env.unwrapped), *spaces, frames, task)
@@ -81,8 +89,8 @@ class _Following(VectorWrapper):
 
     def _check_wrappers(self, env: VectorEnv) -> None:
         while isinstance(env, VectorWrapper):
-            if isinstance(env, DictInfoToList):
-                raise SafetyPredictError("DictInfoToList must go on the outside of this wrapper")
+            if isinstance(env, DictInfoToList | SafetyFallbackWrapper):
+                raise SafetyPredictError(f"{type(env).__name__} must go outside this wrapper")
             env = env.env
 
 
@@ -95,7 +103,8 @@ class SafetyPredictionWrapper(_Following):
         env: A vector env.
         predictor: A zoo name, a folder or a `SafetyPredictor`.
         frames: The key of the frames in a Dict observation.
-        **options: `horizon`, `label`, `controller`, `prefix` and `threads`, as for one env.
+        safety: As for `vector.SafetyDatasetWrapper`, to test the intervals against outcomes.
+        **options: The other keywords of the single-env wrapper.
     """
 
     def __init__(
@@ -104,14 +113,21 @@ class SafetyPredictionWrapper(_Following):
         predictor: SafetyPredictor | files.PathLike,
         *,
         frames: str | None = None,
+        safety: Safety = None,
         **options: Any,
     ) -> None:
         reporter = Reporter(predictor, **options)
         super().__init__(env, frames, reporter.task)
-        self._batch = BatchPredictor(reporter, self._reader, self.num_envs)
+        envs = getattr(env.unwrapped, "envs", ())
+        self.batch = BatchPredictor(reporter, self._reader, self.num_envs, envs, safety)
+
+    @property
+    def predictor(self) -> SafetyPredictor:
+        """The predictor in use."""
+        return self.batch.reporter.predictor
 
     def _arrive(self, arrivals: list[Arrival], info: Info) -> Info:
-        columns, envs = self._batch.predict(arrivals), np.array([each.env for each in arrivals])
+        columns, envs = self.batch.predict(arrivals), np.array([each.env for each in arrivals])
         if len(envs) <= self.num_envs:
             return info | self._spread(columns, envs, slice(None))
         final = np.array([each.terminated or each.truncated for each in arrivals])
@@ -166,6 +182,91 @@ class SafetyDatasetWrapper(_Following):
     def _generator(self, env: int) -> np.random.Generator | None:
         base: Any = self.unwrapped
         return base.get_attr("np_random")[env] if hasattr(base, "get_attr") else None
+
+
+class SafetyFallbackWrapper(VectorWrapper):
+    """The single-env wrapper of this name, outside a `vector.SafetyPredictionWrapper`."""
+
+    def __init__(
+        self, env: VectorEnv, fallback: Fallback, *, hold: int = HOLD, prefix: str = "safety_"
+    ) -> None:
+        self._handover = BatchHandover(
+            _batch_of(env, prefix), fallback, hold, env.single_action_space
+        )
+        super().__init__(env)
+        self._mode, self._done = _mode_of(env), np.zeros(self.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Reset every env, or those in `options["reset_mask"]`."""
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._done[mask] = False
+        self._handover.observe(observations, np.flatnonzero(mask), mask)
+        return observations, self._marked(info, np.zeros(self.num_envs), mask)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        """Step every env, with its fallback's action where the alarm is up."""
+        starting, every = self._done, np.ones(self.num_envs, bool)
+        actions, taken_over = self._handover.override(actions, ~starting)
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        self._done = terminated | truncated
+        if self._mode == AutoresetMode.SAME_STEP:
+            starting, self._done = self._done, ~every
+            if starting.any():
+                info = info | {"final_info": self._marked(info["final_info"], taken_over, starting)}
+            taken_over = taken_over * ~starting
+        self._handover.observe(observations, range(self.num_envs), starting)
+        return observations, rewards, terminated, truncated, self._marked(info, taken_over, every)
+
+    def _marked(self, info: Info, taken_over: np.ndarray, mask: np.ndarray) -> Info:
+        key = self._handover.key
+        return info | {key: taken_over * mask, f"_{key}": mask.copy()}
+
+
+class SafetyRenderWrapper(VectorWrapper):
+    """The single-env wrapper of this name, outside a `vector.SafetyPredictionWrapper`."""
+
+    def __init__(
+        self, env: VectorEnv, *, width: int = overlay.WIDTH, prefix: str = "safety_"
+    ) -> None:
+        self._batch, self._width, self._info = _batch_of(env, prefix), width, Info()
+        overlay.check_drawable(env.render_mode, width)
+        super().__init__(env)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Reset every env, or those in `options["reset_mask"]`."""
+        observations, self._info = self.env.reset(seed=seed, options=options)
+        return observations, self._info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
+        """Step every env."""
+        observations, rewards, terminated, truncated, self._info = self.env.step(actions)
+        return observations, rewards, terminated, truncated, self._info
+
+    def render(self) -> Any:
+        """Each env's picture, above its newest prediction."""
+        batch = self._batch
+        return tuple(
+            overlay.drawn(
+                frame, batch.reporter, batch.latest[env], _unpacked(self._info, env), self._width
+            )
+            for env, frame in enumerate(self.env.render() or ())
+        )
+
+
+def _batch_of(env: VectorEnv, prefix: str) -> BatchPredictor:
+    while isinstance(env, VectorWrapper) and not isinstance(env, DictInfoToList):
+        if isinstance(env, SafetyPredictionWrapper) and env.batch.reporter.prefix == prefix:
+            return env.batch
+        env = env.env
+    raise SafetyPredictError(
+        f"put a vector.SafetyPredictionWrapper with prefix={prefix!r} underneath, and any "
+        "DictInfoToList on the outside"
+    )
+
+
+def _mode_of(env: VectorEnv) -> AutoresetMode:
+    return AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
 def _layers_of(base: Any) -> Layers:

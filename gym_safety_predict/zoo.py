@@ -10,6 +10,11 @@ _FAMILIES: dict[str, Callable[..., Controller]] = {
     "carracing": car_drivers.make_driver,
     "cartpole": pole_drivers.make_driver,
 }
+#: Rule-based controllers that put safety first, to serve as fallbacks.
+CAREFUL: dict[str, Callable[[], Controller]] = {
+    "carracing-careful": car_drivers.careful_driver,
+    "cartpole-careful": pole_drivers.careful_driver,
+}
 
 
 def predictors() -> list[str]:
@@ -26,8 +31,9 @@ def load_controller(name: files.PathLike) -> Controller:
     """Load a controller, which has `reset()` and maps a raw observation to an action.
 
     Args:
-        name: One of `controllers()`, a folder that `train-controller` wrote, or
-            `carracing-driver-N` or `cartpole-driver-N` for any whole number N: a generated driver.
+        name: One of `controllers()`, a folder that `train-controller` wrote, the fallback
+            `carracing-careful` or `cartpole-careful`, or a generated driver: `carracing-driver-N`
+            or `cartpole-driver-N` for any whole number N.
 
     Example:
         >>> import gymnasium as gym
@@ -35,6 +41,8 @@ def load_controller(name: files.PathLike) -> Controller:
         >>> load_controller("carracing-dqn")(observation).shape
         (3,)
     """
+    if isinstance(name, str) and name in CAREFUL:
+        return CAREFUL[name]()
     if isinstance(name, str) and (
         driver := re.fullmatch(r"(carracing|cartpole)-driver-(\d+)", name)
     ):

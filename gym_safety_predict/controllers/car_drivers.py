@@ -172,6 +172,12 @@ class Driver:
         return 4 if brake > 0.15 else 3 if gas > 0.02 else 0
 
 
+def careful_driver() -> Driver:
+    """A road follower that slows early for bends."""
+    follower = RoadFollower(70, 32, steering_gain=0.8, focus=3, gas=0.5, brake=0.8, recovers=True)
+    return Driver("careful", follower, Habits())
+
+
 def make_driver(number: int, load_network: Callable[[str], Controller]) -> Driver:
     """Build driver `number`, taking any DQN that it needs from `load_network`."""
     random = np.random.default_rng([number, 0])

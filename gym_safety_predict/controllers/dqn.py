@@ -60,7 +60,7 @@ class DQNController:
     def save(self, folder: Path) -> None:
         """Write the controller's two files."""
         files.write_bytes(folder / GRAPH, self._graph.content)
-        files.write_record(folder / MANIFEST, self.manifest)
+        files.write_versioned(folder / MANIFEST, self.manifest)
 
     def reset(self) -> None:
         """Forget the last episode."""

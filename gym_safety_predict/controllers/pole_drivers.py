@@ -85,6 +85,11 @@ class PoleDriver:
         return self._action
 
 
+def careful_driver() -> PoleDriver:
+    """A balancer with no bad habits."""
+    return PoleDriver("careful", Balancer(damping=3, centring=0.02, bias=0))
+
+
 def make_driver(number: int, load_network: Callable[[str], Controller]) -> PoleDriver:
     """Build driver `number`, taking any DQN that it needs from `load_network`."""
     random, kind = np.random.default_rng([number, 0]), KINDS[number % len(KINDS)]

@@ -31,7 +31,7 @@ def open_for_recording(directory: Path, env: EnvSpec) -> Path:
     """Start a dataset or check that `env` belongs in it, and return the folder for episodes."""
     manifest = directory / MANIFEST
     if not manifest.exists() or _is_unused(directory, env):
-        files.write_record(manifest, DatasetManifest(env=env))
+        files.write_versioned(manifest, DatasetManifest(env=env))
     stored = files.read_versioned(DatasetManifest, manifest).env
     # A task's envs differ in id alone: its versions, and its fast simulator.
     if stored != (env.model_copy(update={"id": stored.id}) if env.task else env):
@@ -62,8 +62,12 @@ class SafetyDataset(Sequence[Episode]):
         if not (self.directory / MANIFEST).is_file():
             raise SafetyPredictError(f"{self.directory} is not a dataset: it has no {MANIFEST}")
         self.env = files.read_versioned(DatasetManifest, self.directory / MANIFEST).env
-        self._paths = sorted((self.directory / EPISODES).glob(f"[!.]*{episode_files.SUFFIX}"))
+        folder = files.inside_its_folder(self.directory / EPISODES)
+        self._paths = sorted(folder.glob(f"[!.]*{episode_files.SUFFIX}"))
         self._episodes = [episode_files.read_episode(path) for path in self._paths]
+        for path, episode in zip(self._paths, self._episodes, strict=True):
+            if episode.actions.shape[1:] != self.env.actions.shape:
+                raise SafetyPredictError(f"the episode {path} is not one of {self.env}")
 
     @classmethod
     def of(cls, dataset: Self | files.PathLike) -> Self:

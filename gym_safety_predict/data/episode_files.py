@@ -4,9 +4,8 @@ import io
 import os
 import weakref
 import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +13,12 @@ import zstandard
 
 from gym_safety_predict import files
 from gym_safety_predict.data.episodes import Episode, EpisodeInfo
+from gym_safety_predict.data.spaces import LARGEST_ACTION
 from gym_safety_predict.errors import SafetyPredictError
 
 SUFFIX = ".zip"
 _INFO, _FRAMES, _ARRAYS = "episode.json", "frames.zst", ("safe", "actions", "rewards")
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES, _HEADER_BYTES = 1 << 20, 1 << 16
 _inherited: list[ExitStack] = []
 
 
@@ -60,39 +60,46 @@ class EpisodeWriter:
 
 def _abandon(open_files: ExitStack, process: int) -> None:
     if os.getpid() == process:
-        open_files.__exit__(GeneratorExit, GeneratorExit(), None)
+        with suppress(
+            OSError, ValueError, zstandard.ZstdError
+        ):  # On a full disk, closing fails too.
+            open_files.__exit__(GeneratorExit, GeneratorExit(), None)
     else:  # Closing them would flush into the parent's file, and delete it.
         _inherited.append(open_files)
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not files.inside_its_folder(path).is_file():
+        raise SafetyPredictError(f"the episode {path} is missing, or is not a regular file")
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        zipfile.BadZipFile,
-        zlib.error,
-        zstandard.ZstdError,
-    ) as error:
+    except Exception as error:  # What zipfile, NumPy and zstandard raise has no closer base class.
         reason = str(error).splitlines()[0] if str(error) else type(error).__name__
         raise SafetyPredictError(f"the episode {path} is damaged: {reason}") from None
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    array: np.ndarray = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
-    return array
+def _member(archive: zipfile.ZipFile, name: str, largest: int) -> bytes:
+    if archive.getinfo(name).file_size > largest:
+        raise ValueError(f"{name} is larger than the limit of {largest} bytes")
+    with archive.open(name) as member:
+        return member.read(largest + 1)  # In bounded pieces, in case the size is a lie.
+
+
+def _array(archive: zipfile.ZipFile, name: str, largest: int = files.LARGEST_FILE) -> np.ndarray:
+    content = io.BytesIO(_member(archive, f"{name}.npy", largest))
+    return np.lib.format.read_array(content, allow_pickle=False)
 
 
 def read_episode(path: Path) -> Episode:
     """Read everything but the frames."""
     with _reading(path) as archive:
-        info = EpisodeInfo.model_validate_json(archive.read(_INFO))
-        return Episode(info, *(_array(archive, name) for name in _ARRAYS))
+        info = EpisodeInfo.model_validate_json(_member(archive, _INFO, _HEADER_BYTES))
+        column = 8 * (info.steps + 1)
+        sizes = (column, min(column * LARGEST_ACTION, files.LARGEST_FILE), column)
+        pairs = zip(_ARRAYS, sizes, strict=True)
+        return Episode(info, *(_array(archive, name, size + _HEADER_BYTES) for name, size in pairs))
 
 
 def read_extra_array(path: Path, name: str) -> np.ndarray:

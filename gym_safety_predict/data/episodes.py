@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from gym_safety_predict.files import Record
+
+MOST_STEPS = 5_000_000
 
 
 class EpisodeInfo(Record):
@@ -17,7 +19,7 @@ class EpisodeInfo(Record):
     fingerprint: str
     controller: str | None
     seed: int | None
-    steps: PositiveInt
+    steps: int = Field(gt=0, le=MOST_STEPS)
     #: True if the episode came to its own end, False if it was truncated or abandoned.
     terminated: bool
     time_limit: PositiveInt | None
@@ -43,6 +45,9 @@ class Episode:
         lengths = (len(self.safe) - 1, len(self.actions), len(self.rewards))
         if set(lengths) != {self.info.steps}:
             raise ValueError(f"expected arrays for {self.info.steps} steps, got {lengths}")
+        kinds = (self.safe.dtype.kind, self.rewards.dtype.kind, self.safe.ndim, self.rewards.ndim)
+        if kinds != ("b", "f", 1, 1) or self.actions.dtype.kind not in "biuf":
+            raise ValueError("expected flat bool safety, flat float rewards and numeric actions")
 
 
 def by_controller(episodes: Sequence[Episode]) -> dict[str | None, list[int]]:

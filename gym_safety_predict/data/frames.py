@@ -6,8 +6,8 @@ from typing import Self
 
 import cv2
 import numpy as np
-from pydantic import Field
 
+from gym_safety_predict.data.spaces import Side
 from gym_safety_predict.files import Record
 
 LONGEST_DEFAULT_SIDE = 64
@@ -16,8 +16,8 @@ LONGEST_DEFAULT_SIDE = 64
 class Preprocessing(Record):
     """Turn a frame grey, shrink it, and black out what a model must not see."""
 
-    height: int = Field(gt=0)
-    width: int = Field(gt=0)
+    height: Side
+    width: Side
     #: Boxes of the shrunken frame to black out, as (top, bottom, left, right).
     hidden: tuple[tuple[int, int, int, int], ...] = ()
 

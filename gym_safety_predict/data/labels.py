@@ -1,5 +1,6 @@
 """Labels, derived from the safety recorded at each step."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -12,7 +13,7 @@ from gym_safety_predict.stats.outcomes import CENSORED, SAFE, UNKNOWN
 
 #: "at": safe at step t+k. "throughout": safe at every step from t to t+k.
 LABELS = ("at", "throughout")
-LONGEST_HORIZON = 100_000
+LONGEST_HORIZON, MOST_HORIZONS = 100_000, 256
 
 
 def label_index(label: str) -> int:
@@ -25,13 +26,23 @@ def label_index(label: str) -> int:
 def checked_horizons(horizons: Any) -> tuple[int, ...]:
     """One horizon or several, as a tuple of whole steps in the order given."""
     many = isinstance(horizons, Iterable) and not isinstance(horizons, str)
-    values = list(horizons) if many else [horizons]
+    values = list(itertools.islice(horizons, MOST_HORIZONS + 1)) if many else [horizons]
     whole = all(isinstance(k, Integral) and not isinstance(k, bool) for k in values)
+    if len(values) > MOST_HORIZONS:
+        raise SafetyPredictError(f"expected at most {MOST_HORIZONS} horizons")
     if not values or not whole or not all(1 <= k <= LONGEST_HORIZON for k in values):
         raise SafetyPredictError(
             f"expected horizons that are whole steps from 1 to {LONGEST_HORIZON}, got {horizons!r}"
         )
     return tuple(dict.fromkeys(int(k) for k in values))
+
+
+def rising_horizons(horizons: Any) -> tuple[int, ...]:
+    """The same in rising order, for a record's validator, which must raise ValueError."""
+    try:
+        return tuple(sorted(checked_horizons(horizons)))
+    except SafetyPredictError as error:
+        raise ValueError(error) from None
 
 
 def label_table(episode: Episode, horizons: Sequence[int], limit: int | None = None) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
+from gym_safety_predict.data.spaces import LONGEST_SIDE
 from gym_safety_predict.errors import SafetyPredictError
 
 
@@ -32,6 +33,10 @@ class Layout:
         """Read an image space whose wrappers are known to stack `stack` frames."""
         if not isinstance(space, spaces.Box) or not 2 + (stack > 1) <= len(space.shape) <= 4:
             raise SafetyPredictError(f"expected images, got {_brief(space)}")
+        if max(space.shape) > LONGEST_SIDE:
+            raise SafetyPredictError(
+                f"expected frames of at most {LONGEST_SIDE} pixels a side, got {space.shape}"
+            )
         scale, shape = _scale_of(space), space.shape
         newest: tuple[Any, ...] = ()
         if len(shape) == 4:

@@ -1,13 +1,17 @@
 """What an env's frames and actions look like, in a form that can be stored and compared."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
+from pydantic import Field, PositiveInt, model_validator
 
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.files import Record
+
+LONGEST_SIDE, LARGEST_ACTION = 8192, 16_384
+Side = Annotated[int, Field(gt=0, le=LONGEST_SIDE)]
 
 
 class ActionSpace(Record):
@@ -18,6 +22,14 @@ class ActionSpace(Record):
     #: None stands for an infinite bound, which JSON cannot hold.
     low: tuple[float | None, ...]
     high: tuple[float | None, ...]
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        if not len(self.low) == len(self.high) == math.prod(self.shape):
+            raise ValueError("expected two bounds for each number in an action")
+        if self.kind == "discrete" and (None in self.low + self.high or min(self._ranges()[1]) < 1):
+            raise ValueError("expected at least one choice for each number in an action")
+        return self
 
     @classmethod
     def of(cls, space: spaces.Space[Any]) -> Self:
@@ -68,6 +80,11 @@ class ActionSpace(Record):
 
     def encoder(self, table: np.ndarray | None = None) -> "ActionEncoder":
         """Discrete actions become rows of `table`, or one-hot rows; the others are flattened."""
+        size = self._ranges()[1].sum() if self.kind == "discrete" else len(self.low)
+        if size > LARGEST_ACTION:
+            raise SafetyPredictError(
+                f"expected actions of at most {LARGEST_ACTION} numbers or choices, got {size}"
+            )
         if self.kind != "discrete":
             return _BoxEncoder(*self._bounds())
         return _ChoiceEncoder(*self._ranges(), table)
@@ -131,13 +148,16 @@ class EnvSpec(Record):
     task: str | None
     #: What sets it apart from the task's other envs, if it needs a calibration of its own.
     variant: str | None = None
-    frame_shape: tuple[int, ...]
+    frame_shape: tuple[Side, ...] = Field(max_length=3)
     actions: ActionSpace
     #: Simulator steps in one step of the env: the unit of every horizon.
-    frame_skip: int = 1
+    frame_skip: PositiveInt = 1
+    #: Whether the user's safety property took the place of the built-in task's.
+    custom_safety: bool = False
 
     def __str__(self) -> str:
         skip = f", frame skip {self.frame_skip}" if self.frame_skip != 1 else ""
+        skip += ", your own safety" * self.custom_safety
         name = (self.id or "an env") + (f" that {self.variant}" if self.variant else "")
         return f"{name} (frames {self.frame_shape}, actions {self.actions}{skip})"
 

@@ -25,6 +25,9 @@ class Inputs:
     uses_actions: bool = True
     #: A deviation for each pixel, where one for the whole frame will not do.
     pixel_deviation: torch.Tensor | None = None
+    #: The horizons themselves, and the steps that there are to learn from.
+    horizon_steps: tuple[int, ...] = ()
+    samples: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,9 @@ class Batch:
         actions: (run, frame * stride, action).
         safe: (run, prediction), the safety now, or -1 in padding.
         labels: (run, prediction, label, horizon): 1, 0, or -1 to leave out.
+        past_actions: `actions` beside `present`, after the `window.history` steps before them.
+        steps: (run, prediction), the step in its episode, or -1 in padding.
+        violations: (run, prediction), the run's unsafe steps so far.
     """
 
     frames: torch.Tensor
@@ -44,6 +50,9 @@ class Batch:
     actions: torch.Tensor
     safe: torch.Tensor
     labels: torch.Tensor
+    past_actions: torch.Tensor
+    steps: torch.Tensor
+    violations: torch.Tensor
 
     def to(self, device: torch.device) -> "Batch":
         """The same batch on a device."""
@@ -64,6 +73,11 @@ class Network(torch.nn.Module):
         self.inputs, self.action_size = inputs, len(inputs.mean_action)
         self.register_buffer("mean_action", inputs.mean_action.clone())
         self.register_buffer("action_scale", float(inputs.uses_actions) / inputs.action_deviation)
+
+    @property
+    def memory_size(self) -> int:
+        """The numbers that one env's graph carries from a step to the next."""
+        return self.inputs.window.length * (self.features + self.action_size)
 
     def optimizer(self) -> torch.optim.Optimizer:
         """A new optimiser at its peak learning rate."""
@@ -91,8 +105,16 @@ class Network(torch.nn.Module):
             outputs = self.batch_outputs(batch).float()
         return self.loss(outputs, batch.safe.flatten(), batch.labels.flatten(0, 1))
 
+    def training_loss(self, batch: Batch) -> torch.Tensor:
+        """The loss to descend, which may differ from the one that held-out episodes judge by."""
+        return self.batch_loss(batch)
+
     def batch_outputs(self, batch: Batch) -> torch.Tensor:
         """The outputs for every prediction of every run, in order."""
+        return self.decide(self.batch_windows(batch))
+
+    def batch_windows(self, batch: Batch) -> torch.Tensor:
+        """The rows that `decide` takes for them."""
         window = self.inputs.window
         present = batch.present[..., None]
         features = self.encode(batch.frames.flatten(0, 1)).reshape(*batch.frames.shape[:2], -1)
@@ -102,7 +124,7 @@ class Network(torch.nn.Module):
             _sliding(features, window.frames, 1),
             _sliding(actions, window.length, window.stride),
         )
-        return self.decide(torch.cat(parts, dim=2).flatten(0, 1))
+        return torch.cat(parts, dim=2).flatten(0, 1)
 
     def standardised(self, actions: torch.Tensor) -> torch.Tensor:
         """Actions with mean 0 and deviation 1, or all zeros for a network that reads none."""
@@ -136,17 +158,17 @@ class Network(torch.nn.Module):
         picked: torch.Tensor,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The rows that `decide` takes for the `picked` times, and the next memory."""
-        window, (batch, time) = self.inputs.window, frames.shape[:2]
-        features = self.encode(frames.flatten(0, 1)).reshape(batch, time, self.features)
-        steps = torch.cat([memory, torch.cat([features, self.standardised(actions)], 2)], dim=1)
+        window, size = self.inputs.window, self.features + self.action_size
+        parts = [self.encode(frames.flatten(0, 1)), self.standardised(actions).flatten(0, 1)]
+        fresh = torch.cat(parts, dim=1).reshape(-1, frames.shape[1] * size)
+        steps = torch.cat([memory, fresh], dim=1)
         # One gather: at a step a call, the count of operators costs more than their arithmetic.
-        size = self.features + self.action_size
         places = torch.arange(window.length * size).reshape(window.length, size)
         frame_places = places[window.stride - 1 :: window.stride, : self.features]
         seen = torch.cat([frame_places.flatten(), places[:, self.features :].flatten()])
         moved = (picked[:, None] + 1) * size + seen
-        rows = steps.flatten(1).index_select(1, moved.flatten()).reshape(-1, len(seen))
-        return rows, steps[:, -window.length :]
+        rows = steps.index_select(1, moved.flatten()).reshape(-1, len(seen))
+        return rows, steps[:, -window.length * size :]
 
     def graph_signature(self) -> tuple[dict[str, torch.Tensor], list[str]]:
         """An example of each of the graph's inputs, and the names of its outputs."""
@@ -154,7 +176,7 @@ class Network(torch.nn.Module):
         example = {
             "frames": torch.zeros(2, 3, *inputs.mean_frame.shape, dtype=torch.uint8),
             "actions": torch.zeros(2, 3, self.action_size),
-            "memory": torch.zeros(2, inputs.window.length, self.features + self.action_size),
+            "memory": torch.zeros(2, self.memory_size),
         }
         picked = {"picked": torch.tensor([0, 2])} if self.picks_steps else {}
         return example | picked, ["scores", "next_memory"]

@@ -5,24 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_safety_predict import files
-from gym_safety_predict.calibrating import Chances, Prediction
+from gym_safety_predict.alarming import offered_trigger
+from gym_safety_predict.chances import Chances, Prediction
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
 from gym_safety_predict.data.labels import LABELS, cut_early
 from gym_safety_predict.errors import TooLittleDataError
 from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
+from gym_safety_predict.report.alarms import measure_alarm
 from gym_safety_predict.report.results import (
     Bin,
-    Estimate,
     Evaluation,
     Group,
     Head,
     Metrics,
     Miss,
     Slice,
+    estimate_of,
 )
 from gym_safety_predict.scoring import ScoredEpisodes
+from gym_safety_predict.stats.alarms import Lead
 from gym_safety_predict.stats.metrics import episode_weights, weighted_metrics
 from gym_safety_predict.stats.outcomes import SAFE, UNKNOWN, UNSAFE
 from gym_safety_predict.stats.splits import random_generator
@@ -41,6 +44,8 @@ def evaluate(
     dataset: SafetyDataset | ScoredEpisodes | files.PathLike,
     *,
     controller: str | None = None,
+    alarm_lead: Lead | None = None,
+    miss_rate: float | None = None,
     seed: int = 0,
     workers: Workers = 1,
     progress: bool = False,
@@ -51,6 +56,8 @@ def evaluate(
         predictor: A zoo name, a folder or a `SafetyPredictor`.
         dataset: A dataset, its folder, or the result of `score_rollouts`.
         controller: Whose calibration to use; the default is the predictor's default.
+        alarm_lead: As for the wrapper.
+        miss_rate: As for the wrapper.
         seed: Fixes the resampling behind the error bars.
         workers: As for `collect`.
         progress: Whether to show a progress bar.
@@ -58,6 +65,8 @@ def evaluate(
     predictor = SafetyPredictor.of(predictor)
     given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
     calibration = predictor.calibration(controller, given.env.variant)
+    model = predictor.manifest.model
+    trigger = offered_trigger(calibration, model, alarm_lead, miss_rate)
     trained, calibrated = predictor.scorer.trained_on(given), set(calibration.episodes)
     fresh = given.select(
         i for i in distinct(given) if not (trained[i] or given[i].info.fingerprint in calibrated)
@@ -68,10 +77,12 @@ def evaluate(
             "record at least 1 more, with another seed"
         )
     scored = predictor.scorer.scored(fresh, progress, workers)
-    chances = Chances(calibration, predictor.manifest.model)
+    chances = Chances(calibration, model, given.env.variant)
+    pairs = zip(scored.scores, scored.signatures, strict=True)
+    predictions = [chances.over_episode(*pair, trigger) for pair in pairs]
     trial = _Trial(
         scored,
-        [chances.over_episode(scores) for scores in scored.scores],
+        predictions,
         scored.label_tables(predictor.horizons, censored=False),
         calibration,
         seed,
@@ -91,6 +102,10 @@ def evaluate(
         alpha=calibration.alpha,
         heads=[head for head in heads if head],
         misses=trial.worst_misses(predictor.horizon_index(miss_horizon), miss_horizon),
+        untrusted=1 - np.concatenate([each.trusted for each in predictions]).mean(),
+        alarm=measure_alarm(scored, predictions, trigger, seed)
+        if trigger and model.score_every == 1
+        else None,
     )
 
 
@@ -179,7 +194,7 @@ def _group(samples: np.ndarray, weights: np.ndarray, threshold: float) -> Group 
 
     def metrics(chances: np.ndarray, called_safe: np.ndarray) -> Metrics:
         values = weighted_metrics(chances, called_safe, safe, episodes, weights)
-        return {name: _estimate(resampled) for name, resampled in values.items()}
+        return {name: estimate_of(resampled) for name, resampled in values.items()}
 
     now = samples["safe_now"].astype(np.intp)
     rates = np.bincount(now, safe) / np.maximum(np.bincount(now), 1)
@@ -191,13 +206,6 @@ def _group(samples: np.ndarray, weights: np.ndarray, threshold: float) -> Group 
         chance=metrics(chances, chances >= threshold),
         baseline=metrics(rates[now], samples["safe_now"]),
     )
-
-
-def _estimate(resampled: np.ndarray) -> Estimate | None:
-    if np.isnan(resampled[0]):
-        return None
-    low, high = np.quantile(resampled[~np.isnan(resampled)], [0.025, 0.975])
-    return Estimate(value=resampled[0], low=low, high=high)
 
 
 def _bin(samples: np.ndarray, weights: np.ndarray) -> Bin:

@@ -48,6 +48,9 @@ def write_report(
         title=title,
         caption=tables.caption(evaluation),
         summary=tables.summary(evaluation),
+        alarm_caption=tables.alarm_caption(evaluation),
+        alarm=tables.alarm(evaluation),
+        alarms=tables.alarm(evaluation, each_controller=True),
         sections=[_section(evaluation, label) for label in LABELS if evaluation.heads],
         misses=[(miss, _frames(miss, dataset) if dataset else []) for miss in evaluation.misses],
     )

@@ -1,5 +1,7 @@
 """The results of an evaluation: what its JSON file holds."""
 
+import numpy as np
+
 from gym_safety_predict.files import Record
 from gym_safety_predict.storage import Quality
 
@@ -85,6 +87,30 @@ class Miss(Record):
     chance: float
 
 
+class AlarmFigures(Record):
+    """How the alarm did on some episodes."""
+
+    #: Episodes whose first violation came late enough for the longest lead.
+    violations: int
+    #: The share of those with no alarm between the longest lead and the shortest.
+    missed: Estimate | None
+    #: The 10, 50 and 90% points of the earliest such alarm's lead.
+    leads: tuple[float, float, float] | None
+    #: Calm steps are safe throughout the longest lead.
+    calm_alarmed: Estimate | None
+    #: The times an episode that the alarm went up at a calm step.
+    false_alarms: Estimate | None
+
+
+class AlarmResults(Record):
+    """What the alarm promised, and how it did."""
+
+    lead: tuple[int, int]
+    miss_rate: float
+    overall: AlarmFigures
+    controllers: dict[str, AlarmFigures]
+
+
 class Evaluation(Record):
     """What `evaluate` measured."""
 
@@ -98,6 +124,10 @@ class Evaluation(Record):
     alpha: float
     heads: tuple[Head, ...]
     misses: tuple[Miss, ...]
+    #: The share of steps whose frames were unfamiliar. Their intervals count as [0, 1].
+    untrusted: float = 0.0
+    #: None if the predictor has no alarm, or if its model is scored on only some steps.
+    alarm: AlarmResults | None = None
 
     def head(self, label: str, horizon: int) -> Head:
         """The results for one label and horizon."""
@@ -117,6 +147,14 @@ class Evaluation(Record):
             )
             for head in self.heads
         ]
+
+
+def estimate_of(resampled: np.ndarray) -> Estimate | None:
+    """From a metric on the episodes as they are, followed by its values on resamples of them."""
+    if np.isnan(resampled[0]):
+        return None
+    low, high = np.quantile(resampled[~np.isnan(resampled)], [0.025, 0.975])
+    return Estimate(value=resampled[0], low=low, high=high)
 
 
 def value_of(estimate: Estimate | None) -> float | None:

@@ -91,6 +91,44 @@ def in_full(heads: Iterable[Head], group_of: Callable[[Slice], Group | None]) ->
     return Table(["k", "", *TITLES.values()], rows)
 
 
+def alarm(evaluation: Evaluation, each_controller: bool = False) -> Table | None:
+    """The alarm's figures, if they were measured."""
+    if evaluation.alarm is None:
+        return None
+    groups = [("all", evaluation.alarm.overall)]
+    groups += evaluation.alarm.controllers.items() if each_controller else ()
+    rows = [
+        [
+            name,
+            str(own.violations),
+            with_error(own.missed),
+            " / ".join(f"{lead:.0f}" for lead in own.leads or ()) or _MISSING,
+            with_error(own.calm_alarmed),
+            with_error(own.false_alarms),
+        ]
+        for name, own in groups
+    ]
+    header = ["controller", "first violations", "missed", "lead, 10 / 50 / 90%"]
+    return Table([*header, "calm steps alarmed", "false alarms an episode"], rows)
+
+
+def alarm_caption(evaluation: Evaluation) -> str:
+    """What the alarm promised."""
+    if evaluation.alarm is None:
+        return "No alarm was measured: that takes enough violations, and a score at every step."
+    (shortest, longest), rate = evaluation.alarm.lead, evaluation.alarm.miss_rate
+    return (
+        f"The alarm is set to flag {100 * (1 - rate):g}% of first violations {shortest} to "
+        f"{longest} steps ahead."
+    )
+
+
+def as_text(evaluation: Evaluation) -> str:
+    """The main tables, for a terminal."""
+    parts = (caption(evaluation), summary(evaluation), alarm_caption(evaluation), alarm(evaluation))
+    return "\n".join(str(part) for part in parts if part)
+
+
 def caption(evaluation: Evaluation) -> str:
     """What the figures rest on."""
     passed_over = f" ({evaluation.left_out} others were not new)" if evaluation.left_out else ""
@@ -98,5 +136,6 @@ def caption(evaluation: Evaluation) -> str:
     cuts = cuts if evaluation.cut_early else ""
     return (
         f"{evaluation.episodes} unseen episodes{passed_over}, with "
-        f"{100 * (1 - evaluation.alpha):g}% intervals for {evaluation.calibration}."
+        f"{100 * (1 - evaluation.alpha):g}% intervals for {evaluation.calibration}. "
+        f"{evaluation.untrusted:.1%} of steps were not trusted."
     ) + cuts

@@ -75,7 +75,7 @@ class Sweep:
     def _variant(self, variant: Variant) -> Result:
         path, start = self._result_path(variant), time.process_time()
         if path.exists():
-            return Result.model_validate_json(path.read_bytes())
+            return files.read_record(Result, path)
         train, calibration, test = self._datasets()
         trained = functools.partial(
             train_model,
@@ -106,7 +106,7 @@ class Sweep:
     def _parts(self, safety_loss: bool) -> PartResults:
         path, start = self._result_path("parts", safety_loss), time.process_time()
         if path.exists():
-            return PartResults.model_validate_json(path.read_bytes())
+            return files.read_record(PartResults, path)
         train, _, test = self._datasets()
         training = Variant("composite-latent", False, safety_loss=safety_loss).training(self.size)
         evaluators = (

@@ -12,6 +12,7 @@ from gym_safety_predict.sb3.callbacks import (  # noqa: E402
 from gym_safety_predict.sb3.wrappers import (  # noqa: E402
     VecSafetyCost,
     VecSafetyDataset,
+    VecSafetyFallback,
     VecSafetyPrediction,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "SafetyLoggingCallback",
     "VecSafetyCost",
     "VecSafetyDataset",
+    "VecSafetyFallback",
     "VecSafetyPrediction",
 ]

@@ -26,6 +26,10 @@ def reader_of(venv: VecEnv, frames: str | None, task: Task | None = None) -> Env
                 "VecNormalize has changed the frames; put VecSafetyPrediction or VecSafetyDataset "
                 "underneath it, or pass it norm_obs=False"
             )
+        if "handover" in vars(base):
+            raise SafetyPredictError(
+                "a VecSafetyFallback underneath replaces actions unseen; put it on the outside"
+            )
         if isinstance(base, VecFrameStack):
             stack *= base.stacked_obs.n_stack
         base = base.venv

@@ -13,23 +13,18 @@ from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.sb3 import arrivals as reading
 from gym_safety_predict.sb3.wrappers import VecSafetyPrediction
-from gym_safety_predict.scoring import ScoredEpisodes
-from gym_safety_predict.stats.calibration import FEWEST_EPISODES, Settings
 from gym_safety_predict.stats.metrics import calibration_error
 from gym_safety_predict.wrappers.outcomes import Outcome
-from gym_safety_predict.wrappers.reporting import Reporter
+from gym_safety_predict.wrappers.recalibration import Recalibrator
 from gym_safety_predict.wrappers.safety import Safety
 
 
 class _OutcomeCallback(BaseCallback):
     """Gathers finished episodes from `VecSafetyPrediction`, or from a wrapper in each env."""
 
-    def __init__(self, safety: Safety, episodes: int) -> None:
+    def __init__(self, safety: Safety) -> None:
         super().__init__()
-        if not isinstance(episodes, int) or episodes < 1:
-            raise SafetyPredictError(f"expected at least 1 episode, got {episodes!r}")
         self._safety = safety
-        self._recent: deque[Outcome] = deque(maxlen=episodes)
         self._newest: dict[int, str] = {}
 
     def _on_training_start(self) -> None:
@@ -46,18 +41,17 @@ class _OutcomeCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         for env in np.flatnonzero(self.locals["dones"]).tolist():
-            if self._vec:
-                outcome = self._vec.batch.journals[env].last
+            if self._vec and self._vec.batch.journal:
+                outcome = self._vec.batch.journal.last[env]
             else:
                 (outcome,) = self.training_env.env_method("last_outcome", indices=env)
             # An outer wrapper may report an end that the episode underneath has not come to.
             if outcome and outcome.episode.info.fingerprint != self._newest.get(env):
                 self._newest[env] = outcome.episode.info.fingerprint
-                self._recent.append(outcome)
-                self._on_outcome()
+                self._on_outcome(outcome)
         return True
 
-    def _on_outcome(self) -> None:
+    def _on_outcome(self, outcome: Outcome) -> None:
         raise NotImplementedError
 
 
@@ -73,10 +67,14 @@ class SafetyLoggingCallback(_OutcomeCallback):
     """
 
     def __init__(self, safety: Safety = None, episodes: int = 100) -> None:
-        super().__init__(safety, episodes)
+        super().__init__(safety)
+        if not isinstance(episodes, int) or episodes < 1:
+            raise SafetyPredictError(f"expected at least 1 episode, got {episodes!r}")
+        self._recent: deque[Outcome] = deque(maxlen=episodes)
         self._stale, self._figures = False, dict[str, float]()
 
-    def _on_outcome(self) -> None:
+    def _on_outcome(self, outcome: Outcome) -> None:
+        self._recent.append(outcome)
         self._stale = True
 
     def _on_step(self) -> bool:
@@ -124,32 +122,25 @@ class RecalibrationCallback(_OutcomeCallback):
     def __init__(
         self, safety: Safety = None, every: int = 50, episodes: int = 200, **options: Any
     ) -> None:
-        super().__init__(safety, episodes)
-        if not isinstance(every, int) or min(every, episodes) < FEWEST_EPISODES:
-            raise SafetyPredictError(f"`every` and `episodes` must be at least {FEWEST_EPISODES}")
-        self._options: dict[str, Any] = {"calibrators": ["logistic"], **options}
-        Settings(**self._options)
-        self._every, self._seen = every, 0
+        super().__init__(safety)
+        self._recalibrator = Recalibrator(every, episodes, **options)
 
     def _on_training_start(self) -> None:
         super()._on_training_start()
-        reporter: Reporter = (
-            self._vec.batch.reporter if self._vec else self.training_env.get_attr("reporter", 0)[0]
+        self.predictor = (
+            self._vec.predictor if self._vec else self.training_env.get_attr("predictor", 0)[0]
         )
-        self.predictor, self._env = reporter.predictor, reporter.env
 
-    def _on_outcome(self) -> None:
-        self._seen += 1
-        if self._seen % self._every:
+    def _on_outcome(self, outcome: Outcome) -> None:
+        recalibrated = self._recalibrator.add(outcome, self.predictor)
+        if recalibrated is None:
             return
-        episodes, scores = [o.episode for o in self._recent], [o.scores for o in self._recent]
-        scored = ScoredEpisodes(episodes, scores, self.predictor.manifest.model.digest, self._env)
-        self.predictor = self.predictor.calibrate(scored, **self._options)
+        self.predictor = recalibrated
         if self._vec:
-            self._vec.batch.reporter.use(self.predictor)
+            self._vec.batch.reporter.use(recalibrated)
         else:
-            self.training_env.env_method("use_predictor", self.predictor)
-        self.logger.record("safety/recalibrations", self._seen // self._every)
+            self.training_env.env_method("use_predictor", recalibrated)
+        self.logger.record("safety/recalibrations", self._recalibrator.count)
 
 
 class SafetyDatasetCallback(BaseCallback):

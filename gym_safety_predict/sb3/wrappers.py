@@ -1,4 +1,4 @@
-"""Prediction, recording and costs for Stable-Baselines3's `VecEnv`."""
+"""Prediction, recording, costs and the fallback for Stable-Baselines3's `VecEnv`."""
 
 from typing import Any
 
@@ -6,10 +6,13 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from gym_safety_predict import files
+from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.sb3 import arrivals as reading
 from gym_safety_predict.wrappers.batched import Arrival, BatchPredictor
+from gym_safety_predict.wrappers.batched_fallback import BatchHandover
 from gym_safety_predict.wrappers.cost import Cost
+from gym_safety_predict.wrappers.fallback import HOLD, Fallback
 from gym_safety_predict.wrappers.reporting import Reporter
 from gym_safety_predict.wrappers.safety import Safety
 
@@ -50,7 +53,8 @@ class VecSafetyPrediction(_Following):
         venv: A `VecEnv`. Its frames may be stacked or transposed, but not normalised.
         predictor: A zoo name, a folder or a `SafetyPredictor`.
         frames: The key of the frames in a Dict observation.
-        **options: `horizon`, `label`, `controller`, `prefix` and `threads`, as for one env.
+        safety: As for `VecSafetyDataset`, to test the intervals against outcomes.
+        **options: The other keywords of the single-env wrapper.
     """
 
     def __init__(
@@ -59,12 +63,19 @@ class VecSafetyPrediction(_Following):
         predictor: SafetyPredictor | files.PathLike,
         *,
         frames: str | None = None,
+        safety: Safety = None,
         **options: Any,
     ) -> None:
         reporter = Reporter(predictor, **options)
         reader = reading.reader_of(venv, frames, reporter.task)
-        self.batch = BatchPredictor(reporter, reader, venv.num_envs)
+        envs = getattr(venv.unwrapped, "envs", ())
+        self.batch = BatchPredictor(reporter, reader, venv.num_envs, envs, safety)
         super().__init__(venv)
+
+    @property
+    def predictor(self) -> SafetyPredictor:
+        """The predictor in use."""
+        return self.batch.reporter.predictor
 
     def _arrive(self, arrivals: list[Arrival], infos: list[dict[str, Any]]) -> None:
         columns = self.batch.predict(arrivals)
@@ -100,6 +111,45 @@ class VecSafetyDataset(_Following):
 
     def _arrive(self, arrivals: list[Arrival], infos: list[dict[str, Any]]) -> None:
         self._recorder.record(arrivals)
+
+
+class VecSafetyFallback(VecEnvWrapper):
+    """`SafetyFallbackWrapper` for a `VecEnv`, outside a `VecSafetyPrediction`."""
+
+    def __init__(
+        self, venv: VecEnv, fallback: Fallback, *, hold: int = HOLD, prefix: str = "safety_"
+    ) -> None:
+        inner = venv
+        while not (
+            isinstance(inner, VecSafetyPrediction) and inner.batch.reporter.prefix == prefix
+        ):
+            if not isinstance(inner, VecEnvWrapper):
+                raise SafetyPredictError(
+                    f"put a VecSafetyPrediction with prefix={prefix!r} underneath"
+                )
+            inner = inner.venv
+        self.handover = BatchHandover(inner.batch, fallback, hold, venv.action_space)
+        super().__init__(venv)
+        self._every = np.ones(self.num_envs, bool)
+
+    def reset(self) -> Any:
+        """Reset every env."""
+        observations = self.venv.reset()
+        self.handover.observe(observations, range(self.num_envs), self._every)
+        return observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        """Start a step, with each env's fallback's action where the alarm is up."""
+        actions, self._taken_over = self.handover.override(actions, self._every)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> Any:
+        """Finish the step."""
+        observations, rewards, dones, infos = self.venv.step_wait()
+        self.handover.observe(observations, range(self.num_envs), dones)
+        for info, taken_over in zip(infos, self._taken_over, strict=True):
+            info[self.handover.key] = taken_over
+        return observations, rewards, dones, infos
 
 
 class VecSafetyCost(VecEnvWrapper):

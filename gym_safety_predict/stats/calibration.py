@@ -10,6 +10,7 @@ from pydantic import model_validator
 from gym_safety_predict import files
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.stats import bounds
+from gym_safety_predict.stats.alarms import Lead, checked_lead
 from gym_safety_predict.stats.calibrators import (
     Curve,
     Probability,
@@ -111,12 +112,15 @@ class Settings:
     method: str = "episode"
     calibrators: Sequence[str] | None = None
     seed: int = 0
+    alarm_lead: Lead | None = None
     paper_resampling: tuple[int, int] = bounds.PAPER_RESAMPLING
 
     def __post_init__(self) -> None:
         bounds.check_settings(self.alpha, self.bins)
         checked_calibrators(self.calibrators)
         random_generator(self.seed)
+        if self.alarm_lead is not None:
+            checked_lead(self.alarm_lead)
         if self.method not in METHODS:
             raise SafetyPredictError(
                 f"expected the method 'episode' or 'paper', got {self.method!r}"

@@ -23,7 +23,10 @@ CALIBRATORS = {
     "enir": ("ENIR", 2_000),
     "bbq": ("BBQ", 5_000),
 }
+#: Logistic calibration by SciPy, for an install without netcal. It is tried only when named.
+PLATT = "platt"
 _SCALERS = ("temperature", "logistic", "beta")
+_PROBES = 1 / (1 + np.exp(-np.linspace(-16, 16, 2001)))
 #: A candidate whose held-out Brier score is worse than the best by more than this is dropped.
 _BRIER_TOLERANCE = 1.01
 _LEAST_CHANCE = 1e-4
@@ -54,8 +57,8 @@ def checked_calibrators(names: Sequence[str] | str | None) -> tuple[str, ...]:
     """The candidates to try; None stands for all seven."""
     chosen = tuple(CALIBRATORS if names is None else [names] if isinstance(names, str) else names)
     for name in chosen or ("",):
-        if name not in CALIBRATORS:
-            hint = files.suggestion(str(name), list(CALIBRATORS))
+        if name not in (*CALIBRATORS, PLATT):
+            hint = files.suggestion(str(name), [*CALIBRATORS, PLATT])
             raise SafetyPredictError(f"unknown calibrator {name!r}{hint}")
     return chosen
 
@@ -122,8 +125,9 @@ def fit_curve(
     name: str, scores: np.ndarray, labels: np.ndarray, random: np.random.Generator
 ) -> Curve | None:
     """Fit one calibrator; None if the data is of a kind that it cannot fit."""
-    if len(scores) > CALIBRATORS[name][1]:
-        chosen = random.choice(len(scores), CALIBRATORS[name][1], replace=False)
+    most = CALIBRATORS["logistic" if name == PLATT else name][1]
+    if len(scores) > most:
+        chosen = random.choice(len(scores), most, replace=False)
         scores, labels = scores[chosen], labels[chosen]
     # netcal's scalers silently do nothing on float32.
     scores, labels = scores.astype(np.float64), labels.astype(np.int64)
@@ -131,8 +135,11 @@ def fit_curve(
     probes = np.unique(scores)
     if len(probes) < 2 or labels.min() == labels.max():
         return None
+    least = max(_LEAST_CHANCE, 0.5 / (len(scores) + 1))
+    if name == PLATT:
+        return _curve(name, _PROBES, _platt(scores, labels, _PROBES), least)
     if name in _SCALERS:
-        probes = 1 / (1 + np.exp(-np.linspace(-16, 16, 2001)))
+        probes = _PROBES
     with _quiet():
         model = netcal_model(name)
         try:
@@ -145,7 +152,24 @@ def fit_curve(
     if name == "enir":  # It has holes between its groups, where it returns exactly 0.
         whole = (chances > 0) | (np.cumsum(chances) == 0)
         probes, chances = probes[whole], chances[whole]
-    return _curve(name, probes, chances, max(_LEAST_CHANCE, 0.5 / (len(scores) + 1)))
+    return _curve(name, probes, chances, least)
+
+
+def _platt(scores: np.ndarray, labels: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """A logistic fit on the logits, drawn a little towards the identity so that it stays finite."""
+    from scipy import optimize, special
+
+    logits = special.logit(scores.clip(_PROBES[0], _PROBES[-1]))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        fitted, pull = weights[0] * logits + weights[1], weights - (1, 0)
+        errors = special.expit(fitted) - labels
+        value = np.logaddexp(0, fitted).sum() - fitted @ labels + pull @ pull / 2
+        return value / len(labels), (pull + np.array([errors @ logits, errors.sum()])) / len(labels)
+
+    limits = [(0, None), (None, None)]
+    slope, shift = optimize.minimize(loss, (1, 0), jac=True, bounds=limits).x
+    return special.expit(slope * special.logit(probes) + shift)
 
 
 def netcal_model(name: str) -> Any:

@@ -31,6 +31,8 @@ class Task:
     camera_follows = False
     #: Observations at an episode's start that are unlike the rest, and get their own calibration.
     opening_steps = 0
+    #: The default alarm's shortest and longest lead; without one, it ends at the first horizon.
+    alarm_lead: tuple[int, int] | None = None
 
     def safety(self) -> SafetyFunction | None:
         """A new function that tells whether one env is safe now, if the task has one."""

@@ -43,6 +43,10 @@ class EnvReader:
             raise SafetyPredictError(
                 "an Autoreset wrapper underneath hides where episodes end; put it on the outside"
             )
+        if layers.find(["SafetyFallbackWrapper"]):
+            raise SafetyPredictError(
+                "a SafetyFallbackWrapper underneath replaces actions unseen; put it on the outside"
+            )
         own = task_in(layers)
         self.layers, self._task, self._env = layers, task or own, env
         can_render = env is not None and env.render_mode == "rgb_array"
@@ -50,6 +54,10 @@ class EnvReader:
             observations, frames, stack * layers.frame_stack, can_render
         )
         self._renders = self._layout is None
+        if self._renders and layers.find(["SafetyRenderWrapper"]):
+            raise SafetyPredictError(
+                "a SafetyRenderWrapper underneath draws on the frames; put it on the outside"
+            )
         self._spec = EnvSpec(
             id=layers[-1].env_id if layers else None,
             task=own.name,

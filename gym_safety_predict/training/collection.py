@@ -24,11 +24,10 @@ from gym_safety_predict.tasks import make_env, task_of
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.training import sources
 from gym_safety_predict.wrappers.recording import Origin, Recording, copied_action
-from gym_safety_predict.wrappers.safety import Safety, TrueSafety
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety, described
 
 #: Episode i of a run resets with `seed * MOST_EPISODES + i`, so no two seeds share an episode.
 MOST_EPISODES = 1_000_000
-MOST_STEPS = 1_000_000
 #: Before a run with the user's own code goes on, this many episodes a controller are replayed.
 _CHECKED = 3
 
@@ -77,14 +76,11 @@ class Rollouts:
             reader = EnvReader.of(env, self.frames)
             if not reader.spec.frame_shape:
                 reader(env.reset(seed=0)[0])
-            return reader.spec
+            return described(reader, self.safety)
 
     def identity(self) -> str:
         """A digest that differs between rollouts that give different episodes."""
-        drivers, safety = (
-            sources.named_controllers(self.controllers),
-            sources.safety_from(self.safety),
-        )
+        drivers, safety = self._drivers, sources.safety_from(self.safety)
         tags = [self._tag(*driver) for driver in drivers.items()]
         tags += filter(None, map(sources.own_code, (safety, *drivers.values())))
         return files.sha256(repr((tags, self.episodes, self.seed)).encode())
@@ -92,7 +88,7 @@ class Rollouts:
     def record(self, directory: files.PathLike, workers: parallel.Workers, progress: bool) -> None:
         """Add the episodes to a dataset."""
         parallel.check_workers(workers)
-        self.identity()  # A wrong name must fail before the folder is made.
+        self._drivers  # noqa: B018  A wrong name must fail before the folder is made.
         folder = open_for_recording(Path(directory).absolute(), self.describe_env())
         self.run(folder, Recording, workers, progress)
 
@@ -108,7 +104,7 @@ class Rollouts:
         with make_env(self.env, **self.env_kwargs) as env:
             # Workers get the spec, since the user's own ids are not registered there.
             job = _Job(uuid.uuid4().hex, env.spec, safety, self.frames, start_recording)
-        drivers = list(sources.named_controllers(self.controllers).items())
+        drivers = list(self._drivers.items())
         tags = [self._tag(name, controller) for name, controller in drivers]
         paths, tasks, checks = [], [], []
         for index in range(self.episodes):
@@ -128,6 +124,10 @@ class Rollouts:
         finally:
             _close_envs()
         return paths
+
+    @functools.cached_property
+    def _drivers(self) -> dict[str, Controller]:
+        return sources.named_controllers(self.controllers)
 
     def _tag(self, name: str, controller: Controller) -> str:
         """Differs between settings, so that one never passes for another's finished episode."""
@@ -181,7 +181,7 @@ class _Job:
         recording = self.start_recording(path, origin)
         try:
             recording.add(frame_of(observation), is_safe(env, observation, info, at_reset=True))
-            for _ in range(MOST_STEPS):
+            while True:
                 action = controller(observation)
                 taken = copied_action(action, env.action_space)
                 observation, reward, terminated, truncated, info = env.step(action)
@@ -190,9 +190,6 @@ class _Job:
                 if terminated or truncated:
                     recording.finish(bool(terminated) or task_of(env).goal_reached(env))
                     return
-            raise SafetyPredictError(
-                f"an episode passed {MOST_STEPS} steps; give the env a time limit"
-            )
         finally:
             recording.discard()
 

@@ -1,18 +1,21 @@
 """From a dataset to a predictor: split, train, calibrate, bound and test."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gym_safety_predict import files
+from gym_safety_predict.alarming import choose_trigger
 from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
-from gym_safety_predict.errors import require_extra
+from gym_safety_predict.errors import SafetyPredictWarning, TooLittleDataError, require_extra
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import evaluate
+from gym_safety_predict.stats.alarms import Lead
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.stats.splits import deal, require_episodes
 from gym_safety_predict.training.recipes import Training
@@ -33,6 +36,7 @@ def fit(
     bins: int = 10,
     method: str = "episode",
     calibrators: Sequence[str] | None = None,
+    alarm_lead: Lead | None = None,
     device: str = "auto",
     work_dir: files.PathLike | None = None,
     progress: bool = True,
@@ -51,6 +55,7 @@ def fit(
         bins: As for `calibrate`.
         method: As for `calibrate`.
         calibrators: As for `calibrate`.
+        alarm_lead: As for `SafetyPredictor.calibrate`.
         device: A torch device, or "auto" for a CUDA GPU where there is one.
         work_dir: A folder for checkpoints, from which the same call goes on. Other models on the
             same data and seed reuse the VAEs, evaluators and forecasters in it.
@@ -60,6 +65,8 @@ def fit(
     Keyword Args:
         use_actions: False for frames alone, the paper's controller-specific predictor.
         window: The observations (the paper's m) that a prediction sees; the default is the task's.
+        history: The latest actions whose averages the default model reads; 512 if the dataset
+            has several controllers, and else 0.
         frame_size: The longer side of the default model's grey frames; 64, or the task's.
         label: The label that the paper's monolithic models learn: "throughout" or "at".
         evaluator: A composite's evaluator: "cnn", "augmented" or "robust".
@@ -70,12 +77,16 @@ def fit(
     require_extra("train", "fit", "torch", "netcal", "onnx", "safetensors")
     from gym_safety_predict.training.model_training import train_model
 
-    settings = Settings(alpha, bins, method, calibrators, seed)
+    settings = Settings(alpha, bins, method, calibrators, seed, alarm_lead)
     options |= {"horizons": horizons, "model": model, "epochs": epochs, "seed": seed}
     training = files.validate(Training, options, "fit")
     learning, calibrating, testing = _split(SafetyDataset.of(dataset), settings)
     scorer = train_model(learning, training, device=device, work_dir=work_dir, progress=progress)
     calibrations = fit_calibrations(scorer.scored(calibrating, progress), scorer.spec, settings)
+    try:
+        choose_trigger(calibrations[0], scorer.spec, None, None)
+    except TooLittleDataError as error:
+        warnings.warn(f"The predictor works, but {error}.", SafetyPredictWarning, stacklevel=2)
     evaluation = evaluate(SafetyPredictor(scorer, calibrations), testing, seed=seed)
     return SafetyPredictor(scorer, calibrations, evaluation.quality())
 

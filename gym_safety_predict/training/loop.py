@@ -67,7 +67,7 @@ def train(
             torch.default_generator.manual_seed(
                 hash((seed, step)) % 2**32
             )  # For a network's noise.
-            loss = network.batch_loss(tape.batch(chosen, schedule.predictions).to(place))
+            loss = network.training_loss(tape.batch(chosen, schedule.predictions).to(place))
             optimizer.zero_grad()
             (loss / (schedule.runs * schedule.predictions)).backward()
             rate = schedule.rate_at(step, int(state["plateaus"]))

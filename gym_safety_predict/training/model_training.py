@@ -48,6 +48,7 @@ MODELS: dict[str, Callable[[Family], Network]] = {
 }
 #: Forecast steps that cost as much as one step of a monolithic model.
 _CHEAP_FORECAST_STEPS = {"composite-latent": 25, "composite-image": 3}
+_HISTORY = 512
 
 
 def train_model(dataset: SafetyDataset, training: Training, **options: Any) -> Scorer:
@@ -115,7 +116,13 @@ def _layout(dataset: SafetyDataset, training: Training) -> tuple[Preprocessing, 
         size = Preprocessing.default_for(shape, training.frame_size)
         preprocessing = preprocessing.resized(size.height, size.width)
     length = training.window or length
-    window = {"length": length, "stride": math.gcd(length, stride)}
+    has_habits = training.model == "default" and training.use_actions
+    if training.history and not has_habits:
+        raise SafetyPredictError("a history is for the default model, with actions")
+    # Habits tell controllers apart. With one controller they would tell episodes apart.
+    usual = _HISTORY if has_habits and length > 1 and len(dataset.controllers) > 1 else 0
+    history = usual if training.history is None else training.history
+    window = {"length": length, "stride": math.gcd(length, stride), "history": history}
     return preprocessing, files.validate(Window, window, "window")
 
 

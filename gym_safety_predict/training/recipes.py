@@ -15,8 +15,10 @@ from pydantic import (
 )
 
 from gym_safety_predict import files
-from gym_safety_predict.data.labels import checked_horizons
+from gym_safety_predict.data.labels import rising_horizons
 from gym_safety_predict.errors import SafetyPredictError
+
+_LARGEST_RECIPE = 1 << 20
 
 
 def _folder_name(name: str) -> str:
@@ -72,6 +74,7 @@ class Training(files.Record):
     seed: int = Field(default=0, ge=0)
     use_actions: bool = True
     window: PositiveInt | None = None
+    history: int | None = Field(default=None, ge=0)
     frame_size: int | None = Field(default=None, ge=8, le=512)
     label: Literal["at", "throughout"] = "throughout"
     evaluator: Literal["cnn", "augmented", "robust"] = "cnn"
@@ -81,11 +84,8 @@ class Training(files.Record):
 
     @field_validator("horizons", mode="before")
     @classmethod
-    def _sort_horizons(cls, horizons: Any) -> list[int]:
-        try:
-            return sorted(checked_horizons(horizons))
-        except SafetyPredictError as error:
-            raise ValueError(error) from None
+    def _sort_horizons(cls, horizons: Any) -> tuple[int, ...]:
+        return rising_horizons(horizons)
 
 
 class Episodes(files.Record):
@@ -113,6 +113,7 @@ class PredictorRecipe(files.Record):
     frames: str | None = None
     training: Training
     alpha: float = Field(default=0.05, ge=0.001, lt=0.5)
+    alarm_lead: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     train: tuple[Episodes, ...] = Field(min_length=1)
     #: Each gives one calibration, and the first the default.
     calibrate: tuple[Episodes, ...] = Field(min_length=1)
@@ -140,7 +141,7 @@ def read_recipe(kind: type[files.RecordT], name_or_path: files.PathLike) -> file
             raise SafetyPredictError(f"{path} is neither a file nor a shipped recipe{hint}")
         path = shipped[str(name_or_path)]
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(files.read(path, _LARGEST_RECIPE).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise SafetyPredictError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -16,6 +16,8 @@ from gym_safety_predict.scoring import CHUNK_FRAMES, ScoredEpisodes, Scorer, act
 from gym_safety_predict.training.collection import Rollouts
 from gym_safety_predict.wrappers.recording import Origin, Recording
 
+_ARRAYS = ("scores", "signatures")
+
 
 class _ScoringRecording(Recording):
     """Stores an episode's scores in place of its frames."""
@@ -38,7 +40,8 @@ class _ScoringRecording(Recording):
         starts = range(0, len(self._frames), CHUNK_FRAMES)
         chunks = (np.concatenate(self._frames[start : start + CHUNK_FRAMES]) for start in starts)
         actions = actions_before(episode.actions, self._encoder)
-        return {"scores": self._scorer.score_episode(chunks, actions, episode.info.fingerprint)}
+        arrays = self._scorer.score_episode(chunks, actions, episode.info.fingerprint)
+        return dict(zip(_ARRAYS, arrays, strict=True))
 
 
 def score_rollouts(
@@ -68,5 +71,7 @@ def score_rollouts(
             folder, functools.partial(_ScoringRecording, scorer, encoder), workers, progress
         )
         episodes = [episode_files.read_episode(path) for path in paths]
-        scores = [episode_files.read_extra_array(path, "scores") for path in paths]
-    return ScoredEpisodes(episodes, scores, digest, env)
+        scores, signatures = (
+            [episode_files.read_extra_array(path, name) for path in paths] for name in _ARRAYS
+        )
+    return ScoredEpisodes(episodes, scores, signatures, digest, env)

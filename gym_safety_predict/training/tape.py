@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,6 +24,38 @@ from gym_safety_predict.tasks import task_named
 _SCAN = 128  # Steps read at a time.
 
 
+class _Strip:
+    """Records in a file that has no name, so that even a killed process leaves nothing."""
+
+    def __init__(self, blank: np.ndarray, folder: Path | None) -> None:
+        self.blank, self.length = blank, 0
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def append(self, records: np.ndarray) -> None:
+        self.file.write(records.reshape(-1).view(np.uint8).data)
+        self.length += len(records)
+
+    def pad(self, count: int) -> None:
+        self.append(self.blank.repeat(count))
+
+    def read(self, starts: np.ndarray, count: int) -> np.ndarray:
+        """`count` records from each start, with blanks past the end."""
+        runs, size = np.empty((len(starts), count), self.blank.dtype), self.blank.itemsize
+        for run, start in zip(runs, starts.tolist(), strict=True):
+            self.file.seek(start * size)
+            if (read := self.file.readinto(run.view(np.uint8).data) // size) < count:
+                run[read:] = self.blank
+        return runs
+
+
+def _blank_step(frame: tuple[Any, ...], action_size: int, horizons: int) -> np.ndarray:
+    fields = [("frame", *frame), ("action", np.float32, (action_size,)), ("step", np.int32)]
+    fields += [("safe", np.int8), ("labels", np.int8, (2, horizons))]
+    blank = np.zeros(1, np.dtype(fields, align=True))
+    blank["step"] = blank["safe"] = blank["labels"] = UNKNOWN
+    return blank
+
+
 class Tape:
     """Episodes end to end in an unnamed file, each after a window of padding.
 
@@ -32,7 +64,7 @@ class Tape:
         preprocessing: How frames reach the model.
         window: What one prediction looks at.
         horizons: The horizons to label.
-        folder: Where the file lives. It has no name, so even a killed process leaves nothing.
+        folder: Where the file lives.
         progress: Whether to show a progress bar.
     """
 
@@ -46,18 +78,13 @@ class Tape:
         progress: bool = False,
     ) -> None:
         encoder = task_named(dataset.env.task).action_encoder(dataset.env.actions)
-        self.window, self.length, self._folder = window, 0, folder
+        self.window, self._folder, self._horizons = window, folder, tuple(horizons)
         self.known_labels = np.zeros(len(horizons), np.int64)
-        self._step = np.dtype(
-            [
-                ("frame", np.uint8, (preprocessing.height, preprocessing.width)),
-                ("action", np.float32, (encoder.size,)),
-                ("safe", np.int8),
-                ("labels", np.int8, (2, len(horizons))),
-            ],
-            align=True,
-        )
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        frame = (np.uint8, (preprocessing.height, preprocessing.width))
+        self._steps = _Strip(_blank_step(frame, encoder.size, len(horizons)), folder)
+        # The actions again, so that a long history is read without its frames.
+        self._actions = _Strip(np.zeros(1, [("row", np.float32, encoder.size + 1)]), folder)
+        self._actions.pad(window.history)
         tables = tqdm(
             label_tables(dataset, horizons), "preparing", len(dataset), disable=not progress
         )
@@ -69,14 +96,25 @@ class Tape:
                 )
             self.known_labels += (labels[:, 0] >= 0).sum(axis=0)
             labels[labels == CENSORED] = UNSAFE
-            self._append(self._padding(window.length))
+            self._steps.pad(window.length)
+            self._actions.pad(window.length)
+            self._actions.append(np.column_stack([actions, np.ones_like(actions[:, 0])]))
             start = 0
             for frames in dataset.frame_chunks(index, preprocessing):
-                steps, part = np.zeros(len(frames), self._step), slice(start, start + len(frames))
+                steps, part = (
+                    self._steps.blank.repeat(len(frames)),
+                    slice(start, start + len(frames)),
+                )
                 steps["frame"], steps["action"] = frames, actions[part]
                 steps["safe"], steps["labels"] = dataset[index].safe[part], labels[part]
-                self._append(steps)
+                steps["step"] = np.arange(part.start, part.stop)
+                self._steps.append(steps)
                 start = part.stop
+
+    @property
+    def length(self) -> int:
+        """The steps on the tape, padding included."""
+        return self._steps.length
 
     def __enter__(self) -> Self:
         return self
@@ -84,7 +122,8 @@ class Tape:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._file.close()
+        self._steps.file.close()
+        self._actions.file.close()
 
     def run_starts(self, predictions: int) -> np.ndarray:
         """Where runs of this many predictions start, so that each step is predicted once."""
@@ -95,11 +134,17 @@ class Tape:
     def batch(self, starts: np.ndarray, predictions: int) -> Batch:
         """Read runs. The first prediction of each is at the last step of its first window."""
         window = self.window
-        steps = self._read(starts, window.length + (predictions - 1) * window.stride)
+        count = window.length + (predictions - 1) * window.stride
+        steps = self._steps.read(starts, count)
+        past = self._actions.read(starts if window.history else starts[:0], window.history + count)[
+            "row"
+        ]
         seen = steps[:, window.stride - 1 :: window.stride]
         predicted = seen[:, window.frames - 1 :]
+        violations = (steps["safe"] == UNSAFE).cumsum(axis=1)[:, window.length - 1 :: window.stride]
         numbers = (steps["safe"] >= 0, steps["action"], predicted["safe"], predicted["labels"])
-        floats = (torch.from_numpy(array.astype(np.float32)) for array in numbers)
+        more = (past, predicted["step"], violations)
+        floats = (torch.from_numpy(array.astype(np.float32)) for array in (*numbers, *more))
         return Batch(torch.from_numpy(seen["frame"].copy()), *floats)
 
     def starts_by_class(self, classes_of: Callable[[Batch], torch.Tensor]) -> list[np.ndarray]:
@@ -112,21 +157,23 @@ class Tape:
 
     def encoded(self, encode: Callable[[torch.Tensor], torch.Tensor]) -> Self:
         """A new tape that holds features in place of frames."""
-        tape, others = copy.copy(self), ["action", "safe", "labels"]
-        tape._file, tape.length = tempfile.TemporaryFile(dir=self._folder), 0  # noqa: SIM115
+        tape, others = copy.copy(self), ["action", "step", "safe", "labels"]
+        first = self._steps.blank
+        frame = (np.float32, encode(torch.from_numpy(first["frame"].copy())).shape[1:])
+        blank = _blank_step(frame, first["action"].size, len(self.known_labels))
+        tape._steps = _Strip(blank, self._folder)
         for start in range(0, self.length, _SCAN):
-            steps = self._read(np.array([start]), min(_SCAN, self.length - start))[0]
+            steps = self._steps.read(np.array([start]), min(_SCAN, self.length - start))[0]
             features = encode(torch.from_numpy(steps["frame"].copy())).numpy()
-            fields = [(name, self._step[name]) for name in others]
-            tape._step = np.dtype([("frame", np.float32, features.shape[1:]), *fields], align=True)
-            coded = np.zeros(len(steps), tape._step)
+            coded = blank.repeat(len(steps))
             coded["frame"], coded[others] = features, steps[others]
-            tape._append(coded)
+            tape._steps.append(coded)
         return tape
 
     def inputs(self, uses_actions: bool, per_pixel: bool = False) -> Inputs:
         """Describe the data to a network, from up to 2,000 evenly spread steps."""
-        steps = self._read(np.unique(np.linspace(0, self.length - 1, 2000).astype(int)), 1)[:, 0]
+        places = np.unique(np.linspace(0, self.length - 1, 2000).astype(int))
+        steps = self._steps.read(places, 1)[:, 0]
         steps = steps[steps["safe"] >= 0]
         frames, actions = (
             torch.from_numpy(steps[key].astype(np.float32)) for key in ("frame", "action")
@@ -141,22 +188,6 @@ class Tape:
             action_deviation=torch.where(spread > 1e-6, spread, 1.0),
             uses_actions=uses_actions,
             pixel_deviation=pixels + pixels.median() + 2 if per_pixel else None,
+            horizon_steps=self._horizons,
+            samples=self.length,
         )
-
-    def _padding(self, count: int) -> np.ndarray:
-        steps = np.zeros(count, self._step)
-        steps["safe"] = steps["labels"] = UNKNOWN
-        return steps
-
-    def _append(self, steps: np.ndarray) -> None:
-        self._file.write(steps.view(np.uint8).data)
-        self.length += len(steps)
-
-    def _read(self, starts: np.ndarray, count: int) -> np.ndarray:
-        runs = np.empty((len(starts), count), self._step)
-        for run, start in zip(runs, starts.tolist(), strict=True):
-            self._file.seek(start * self._step.itemsize)
-            read = self._file.readinto(run.view(np.uint8).data) // self._step.itemsize
-            if read < count:
-                run[read:] = self._padding(count - read)
-        return runs

@@ -14,9 +14,10 @@ from gym_safety_predict.live import BatchScorer, finite_actions
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.wrappers import recording
-from gym_safety_predict.wrappers.outcomes import Journal
+from gym_safety_predict.wrappers.journal import Journal, follows_by_default
+from gym_safety_predict.wrappers.outcomes import Entry
 from gym_safety_predict.wrappers.reporting import Reporter
-from gym_safety_predict.wrappers.safety import Safety, TrueSafety
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety, described
 
 
 class Arrival(NamedTuple):
@@ -66,37 +67,80 @@ class _Truth:
         return self._given(None, arrival.observation, info, arrival.action is None), ended
 
 
-class BatchPredictor:
-    """Predicts for every arrival of a step in one model call."""
+class _TaskTruth:
+    """A built-in task's safety, read from envs in this process."""
 
-    def __init__(self, reporter: Reporter, reader: EnvReader, count: int) -> None:
-        self.reporter, self._reader, self._count = reporter, reader, count
+    def __init__(self, envs: Sequence[gym.Env[Any, Any]]) -> None:
+        self._envs = envs
+        self._checks = [TrueSafety(env, None) for env in envs]
+        self._safe = [True] * len(envs)
+
+    def __call__(self, arrival: Arrival) -> tuple[bool, bool]:
+        """As `_Truth`. Its last step may reset an env, so that is as safe as the one before."""
+        number = arrival.env
+        if not (arrival.terminated or arrival.truncated):
+            self._safe[number] = self._checks[number](self._envs[number], None, {}, False)
+        return self._safe[number], bool(arrival.terminated)
+
+
+class BatchPredictor:
+    """Predicts for every arrival of a step in one model call.
+
+    Args:
+        reporter: The predictor and its options.
+        reader: Reads one env's observations.
+        count: The number of envs.
+        envs: The envs themselves, if they are in this process.
+        safety: As for `BatchRecorder`.
+    """
+
+    def __init__(
+        self,
+        reporter: Reporter,
+        reader: EnvReader,
+        count: int,
+        envs: Sequence[gym.Env[Any, Any]],
+        safety: Safety,
+    ) -> None:
+        self.reporter, self._reader, self._envs = reporter, reader, envs
         self._scorer = BatchScorer(reporter.predictor.scorer, reader.spec, count, reporter.threads)
-        reporter.attach(reader.spec)
-        self.journals: list[Journal] = []
+        reporter.attach(reader.spec, count)
+        #: Each env's newest prediction.
+        self.latest: list[Entry | None] = [None] * count
+        self.journal: Journal | None = None
+        if follows_by_default(reporter, reader.layers, safety, readable=bool(envs)):
+            self.follow_outcomes(safety)
 
     def follow_outcomes(self, safety: Safety) -> None:
-        """Keep a journal for each env."""
-        if not self.journals:
-            self._truth = _Truth(self._reader.layers, safety)
-            limit = self._reader.layers.time_limit
-            self.journals = [Journal(self.reporter, limit) for _ in range(self._count)]
+        """From each env's next reset on, keep its predictions beside its true safety."""
+        if self.journal and safety in (None, self.journal.safety):
+            return
+        layers = self._reader.layers
+        unlabelled = safety is None and not layers.find(["SafetyLabelWrapper"])
+        reads_task = unlabelled and self._envs and self._reader.spec.task
+        self._truth = _TaskTruth(self._envs) if reads_task else _Truth(layers, safety)
+        self.journal = Journal(self.reporter, len(self.latest), layers, safety)
 
     def predict(self, arrivals: Sequence[Arrival]) -> dict[str, np.ndarray]:
         """Each key of `info`, with a value for each arrival."""
+        envs = [each.env for each in arrivals]
         actions = [each.action for each in arrivals if each.action is not None]
-        scores, steps = self._scorer.score(
-            np.array([each.env for each in arrivals]),
+        scored = self._scorer.score(
+            np.array(envs),
             [self._reader(each.observation) for each in arrivals],
             finite_actions(self._scorer.encoder, actions, len(actions)),
         )
         columns: dict[str, np.ndarray] = {}
-        values = self.reporter.write_batch(columns, scores, steps)
-        for row, arrival in enumerate(arrivals if self.journals else ()):
-            journal, (safe, ended) = self.journals[arrival.env], self._truth(arrival)
-            journal.add(safe, scores[row], values[..., row], starts=arrival.action is None)
-            if arrival.terminated or arrival.truncated:
-                journal.finish(ended)
+        entries = self.reporter.write_batch(columns, envs, *scored)
+        for env, arrival, entry in zip(envs, arrivals, entries, strict=True):
+            self.latest[env] = entry
+            if self.journal:
+                safe, ended = self._truth(arrival)
+                if arrival.action is None:
+                    self.journal.start(env)
+                self.journal.add(env, safe, entry)
+                if arrival.terminated or arrival.truncated:
+                    self.journal.finish(env, ended)
         return columns
 
 
@@ -126,7 +170,7 @@ class BatchRecorder:
         self._truth = _Truth(reader.layers, safety)
         self._controller = recording.checked_controller_name(controller)
         self._time_limit = reader.layers.time_limit
-        self._folder = open_for_recording(Path(directory).absolute(), reader.spec)
+        self._folder = open_for_recording(Path(directory).absolute(), described(reader, safety))
         self._open: dict[int, recording.Recording] = {}
 
     def record(self, arrivals: Sequence[Arrival]) -> None:
@@ -134,7 +178,7 @@ class BatchRecorder:
         try:
             for arrival in arrivals:
                 self._record(arrival)
-        except SafetyPredictError:
+        except BaseException:
             self.close()  # Going on would leave gaps in the episodes.
             raise
 

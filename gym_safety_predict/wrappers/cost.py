@@ -34,7 +34,9 @@ class Cost:
             raise SafetyPredictError(
                 f"info already has a {self.key!r}, which would be lost; choose another key="
             )
-        risk = np.float64((1 - info[source]) * info[f"{self.prefix}ready"])
+        # An untrusted chance is only a guess. The lower end is then 0, which is right as it is.
+        counts = info[f"{self.prefix}ready"] * (self.cautious or info[f"{self.prefix}trusted"])
+        risk = np.float64((1 - info[source]) * counts)
         if self.key is not None:
             info[self.key] = risk
         return float(self.penalty * risk)
@@ -43,7 +45,8 @@ class Cost:
 class SafetyCostWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Puts the risk, one minus the chance, into `info["cost"]`, and can take it off the reward.
 
-    The risk is 0 until the prediction is ready.
+    The risk is 0 until the prediction is ready. While it is not trusted the risk is 0 too, or with
+    `cautious` 1.
 
     Args:
         env: An env with a `SafetyPredictionWrapper`.

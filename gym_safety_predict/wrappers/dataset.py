@@ -8,7 +8,6 @@ import gymnasium as gym
 
 from gym_safety_predict import files
 from gym_safety_predict.data.dataset import open_for_recording
-from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.tasks import task_of
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.wrappers.recording import (
@@ -18,7 +17,7 @@ from gym_safety_predict.wrappers.recording import (
     copied_action,
     new_episode_path,
 )
-from gym_safety_predict.wrappers.safety import Safety, TrueSafety, require_single_env
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety, described, require_single_env
 
 
 class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -56,10 +55,8 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
-        self._is_safe, self._controller = (
-            TrueSafety(env, safety),
-            checked_controller_name(controller),
-        )
+        self._safety, self._is_safe = safety, TrueSafety(env, safety)
+        self._controller = checked_controller_name(controller)
         self._reader, self._directory = EnvReader.of(env, frames), Path(directory).absolute()
         # The shape of what `render()` gives is known only after a reset.
         self._folder = self._opened() if self._reader.spec.frame_shape else None
@@ -84,11 +81,11 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         if self._recording is None:
             return self.env.step(action)
         taken = copied_action(action, self.action_space)
-        observation, reward, terminated, truncated, info = self.env.step(action)
         try:
+            observation, reward, terminated, truncated, info = self.env.step(action)
             safe = self._is_safe(self.env, observation, info, at_reset=False)
             self._recording.add(self._reader(observation), safe, taken, float(reward))
-        except SafetyPredictError:
+        except BaseException:
             self._finish(terminated=False)  # Going on would leave a gap in the episode.
             raise
         if terminated or truncated:
@@ -103,7 +100,7 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
             super().close()
 
     def _opened(self) -> Path:
-        return open_for_recording(self._directory, self._reader.spec)
+        return open_for_recording(self._directory, described(self._reader, self._safety))
 
     def _finish(self, terminated: bool) -> None:
         recording, self._recording = self._recording, None

@@ -8,7 +8,8 @@ import numpy as np
 from gym_safety_predict.data.labels import checked_horizons
 from gym_safety_predict.stats.outcomes import UNKNOWN
 from gym_safety_predict.tasks import task_of
-from gym_safety_predict.wrappers.safety import Safety, TrueSafety, require_single_env
+from gym_safety_predict.tasks.layers import Layers
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety, is_custom, require_single_env
 
 
 class SafetyLabelWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -47,6 +48,7 @@ class SafetyLabelWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstr
         gym.Wrapper.__init__(self, env)
         self._horizon = None if horizon is None else checked_horizons([horizon])[0]
         self._is_safe, self._task, self.label_prefix = TrueSafety(env, safety), task_of(env), prefix
+        self.labels_are_custom = is_custom(Layers.of(env), safety)
         self._steps = self._safe_streak = 0
 
     def reset(

@@ -1,5 +1,6 @@
 """One episode on its way to a file."""
 
+import array
 import hashlib
 import math
 import time
@@ -12,10 +13,11 @@ import gymnasium as gym
 import numpy as np
 
 from gym_safety_predict.data import episode_files
-from gym_safety_predict.data.episodes import Episode, EpisodeInfo
+from gym_safety_predict.data.episodes import MOST_STEPS, Episode, EpisodeInfo
 from gym_safety_predict.errors import SafetyPredictError
 
 _FINGERPRINT_STRIDE = 4  # With every action hashed, some of the frames are enough.
+_BLOCK_STEPS = 1024
 
 
 @dataclass(frozen=True)
@@ -34,30 +36,41 @@ class Recording:
 
     def __init__(self, path: Path, origin: Origin) -> None:
         self._origin = origin
-        self._safe: list[bool] = []
+        self._safe, self._rewards = bytearray(), array.array("d")
         self._actions: list[np.ndarray] = []
-        self._rewards: list[float] = []
+        self._action_blocks: list[np.ndarray] = []
+        self._is_whole = True
         random_state = origin.random.bit_generator.state if origin.random else None
         self._digest = hashlib.sha256(repr((origin.seed, random_state)).encode())
         self._writer = episode_files.EpisodeWriter(path)
 
     def add(self, frame: np.ndarray, safe: bool, action: Any = None, reward: float = 0.0) -> None:
         """Add a plain frame, with the action and reward that led to it unless it is the first."""
-        frame = np.ascontiguousarray(frame)
+        if len(self._safe) > MOST_STEPS:
+            raise SafetyPredictError(
+                f"an episode passed {MOST_STEPS} steps; give the env a time limit"
+            )
+        # A Ctrl-C or a full disk in here would leave frames and steps out of line.
+        frame, self._is_whole = np.ascontiguousarray(frame), False
         if len(self._safe) % _FINGERPRINT_STRIDE == 0:
             self._digest.update(frame.data)
         self._keep(frame)
         if self._safe:
+            if len(self._actions) == _BLOCK_STEPS:  # An array for each takes ten times the memory.
+                self._action_blocks.append(np.array(self._actions))
+                self._actions.clear()
             self._actions.append(action)
             self._rewards.append(reward)
-        self._safe.append(safe)
+        self._safe.append(bool(safe))
+        self._is_whole = True
 
     def finish(self, terminated: bool, fingerprint: str | None = None) -> None:
-        """Store the episode, unless it has no step."""
-        if not self._actions:
+        """Store the episode, unless it has no step or one was left half written."""
+        if not (self._actions and self._is_whole):
             self.discard()
             return
-        safe, actions = np.array(self._safe), np.array(self._actions)
+        safe = np.frombuffer(self._safe, bool).copy()
+        actions = np.concatenate([*self._action_blocks, np.array(self._actions)])
         self._digest.update(safe.tobytes() + actions.tobytes())
         info = EpisodeInfo(
             fingerprint=fingerprint or self._digest.hexdigest()[:16],

@@ -6,10 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks import task_in, task_of
 from gym_safety_predict.tasks.base import SafetyFunction
 from gym_safety_predict.tasks.layers import Layers
+from gym_safety_predict.tasks.reading import EnvReader
 
 Safety = SafetyFunction | str | None
 
@@ -52,6 +54,19 @@ class TrueSafety:
         if value.size != 1 or value.dtype.kind not in "biuf" or value.item() not in (0, 1):
             raise SafetyPredictError(f"the safety function must return a bool, got {answer!r}")
         return bool(value.item())
+
+
+def is_custom(layers: Layers, safety: Safety) -> bool:
+    """Whether the user's safety, given here or to a wrapper underneath, replaces a task's own."""
+    if task_in(layers).name is None:
+        return False
+    labeller = layers.find(["SafetyLabelWrapper"])
+    return safety is not None or bool(labeller and labeller.attribute("labels_are_custom"))
+
+
+def described(reader: EnvReader, safety: Safety) -> EnvSpec:
+    """The env as a dataset that is labelled by `safety` describes it."""
+    return reader.spec.model_copy(update={"custom_safety": is_custom(reader.layers, safety)})
 
 
 def _own_source(env: gym.Env[Any, Any]) -> SafetyFunction | None:

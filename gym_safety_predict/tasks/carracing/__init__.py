@@ -55,6 +55,7 @@ class CarRacingTask(Task):
     camera_follows = True
     paper_window = 15
     opening_steps = 50  # The camera zooms in for one second.
+    alarm_lead = (10, 40)
 
     def safety(self) -> SafetyFunction:
         """Safe while the hull's centre is on the road or a kerb."""

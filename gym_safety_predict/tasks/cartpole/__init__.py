@@ -46,6 +46,7 @@ class CartPoleTask(Task):
     camera_follows = True
     paper_window = 5
     paper_resampling = (100, 100)
+    alarm_lead = (3, 12)
 
     def safety(self) -> SafetyFunction:
         """Safe within 6 degrees."""

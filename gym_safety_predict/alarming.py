@@ -1,0 +1,99 @@
+"""Setting a calibration's alarms, and choosing among them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gym_safety_predict.errors import SafetyPredictError, TooLittleDataError
+from gym_safety_predict.scoring import ScoredEpisodes
+from gym_safety_predict.stats import alarms
+from gym_safety_predict.stats.alarms import Alarm, Lead
+from gym_safety_predict.stats.calibration import Settings
+from gym_safety_predict.storage import CalibrationSet, ModelSpec
+from gym_safety_predict.tasks import task_named
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """One alarm at one miss rate: it is up while `scores[head] <= threshold`."""
+
+    lead: tuple[int, int]
+    miss_rate: float
+    head: tuple[int, int]
+    threshold: float
+
+    def rings(self, scores: np.ndarray, ready: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+        """Where the alarm is up, for scores (n, label, horizon)."""
+        return ((scores[:, *self.head] <= self.threshold) & ready) | ~trusted
+
+
+def fit_alarms(
+    scored: ScoredEpisodes, model: ModelSpec, settings: Settings, units: np.ndarray
+) -> list[Alarm]:
+    """The default alarm, and then one that ends at each horizon.
+
+    `units` numbers the episodes so that those with different numbers are independent.
+    """
+    wanted = settings.alarm_lead or task_named(model.env.task).alarm_lead
+    leads = [alarms.checked_lead(wanted)] if wanted else []
+    leads += [(math.ceil(k / alarms.LEAD_RATIO), k) for k in model.horizons]
+    return [_fit(lead, scored, model, settings.alpha, units) for lead in dict.fromkeys(leads)]
+
+
+def _fit(
+    lead: tuple[int, int], scored: ScoredEpisodes, model: ModelSpec, alpha: float, units: np.ndarray
+) -> Alarm:
+    index = int(np.abs(np.log(np.divide(model.horizons, lead[1]))).argmin())
+    lowest = np.full(len(scored), np.nan)
+    for number, (episode, scores) in enumerate(zip(scored, scored.scores, strict=True)):
+        if steps := alarms.lead_up(episode.safe, lead, model.window.first_ready_step):
+            # Where a costly model passed steps over, the threshold comes out on the safe side.
+            lowest[number] = np.fmin.reduce(scores[steps, 1, index])
+    seen = ~np.isnan(lowest)
+    count = len(np.unique(units[seen]))
+    thresholds = alarms.conformal_thresholds(lowest[seen], count, alpha)
+    return Alarm(lead=lead, horizon=model.horizons[index], violations=count, thresholds=thresholds)
+
+
+def choose_trigger(
+    calibration: CalibrationSet, model: ModelSpec, lead: Lead | None, miss_rate: float | None
+) -> Trigger:
+    """The calibration's alarm for a lead and a miss rate, where None is the default."""
+    rate = alarms.checked_miss_rate(alarms.MISS_RATE if miss_rate is None else miss_rate)
+    alarm = calibration.alarms[0] if lead is None else _with_lead(calibration, lead)
+    threshold = alarm.threshold(rate)
+    if threshold is None:
+        unit = "episodes" if calibration.scope == "one" else "controllers"
+        needed = alarms.fewest_violations(math.floor(100 * rate + 1e-7) / 100, calibration.alpha)
+        raise TooLittleDataError(
+            f"there is no alarm: a miss rate of {rate:g} takes {needed} {unit} with a first "
+            f"violation from step {alarm.lead[1] + model.window.first_ready_step} on, and the "
+            f"calibration had {alarm.violations}; calibrate() on more, or raise miss_rate="
+        )
+    return Trigger(alarm.lead, rate, (1, model.horizons.index(alarm.horizon)), threshold)
+
+
+def offered_trigger(
+    calibration: CalibrationSet, model: ModelSpec, lead: Lead | None, miss_rate: float | None
+) -> Trigger | None:
+    """The same, but None where there is no alarm and nobody asked for one."""
+    try:
+        return choose_trigger(calibration, model, lead, miss_rate)
+    except TooLittleDataError:
+        if lead is None and miss_rate is None:
+            return None
+        raise
+
+
+def _with_lead(calibration: CalibrationSet, lead: Any) -> Alarm:
+    pair = alarms.checked_lead(lead)
+    for alarm in calibration.alarms:
+        if alarm.lead == pair or (np.ndim(lead) == 0 and alarm.lead[0] == lead):
+            return alarm
+    leads = ", ".join(f"{a} to {b}" for a, b in sorted(each.lead for each in calibration.alarms))
+    raise SafetyPredictError(
+        f"the predictor has alarms for leads of {leads} steps, got {lead!r}; "
+        "add yours with calibrate(alarm_lead=...)"
+    )

@@ -1,0 +1,77 @@
+"""The range of the calibration's frames, and how far a new frame lies outside it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from gym_safety_predict.data.signatures import ASPECTS, SIZE
+from gym_safety_predict.files import Record
+
+_OUTSIDE_RANGE, _PAST_LIMIT, _HARD_STOPS = 0.0005, 0.005, 0.012  # Shares of the frames.
+_HEADROOM = 0.3
+_MOST_FRAMES = 100_000
+_MEMBERS = np.repeat(np.eye(len(ASPECTS), dtype=np.float32), list(ASPECTS.values()), axis=0)
+
+Signature = Annotated[
+    tuple[Annotated[int, Field(ge=0, le=255)], ...], Field(min_length=SIZE, max_length=SIZE)
+]
+
+
+class Familiar(Record):
+    """The usual range of each number in a signature, and the most excess for each aspect."""
+
+    low: Signature
+    high: Signature
+    limits: tuple[PositiveFloat, ...] = Field(min_length=len(ASPECTS), max_length=len(ASPECTS))
+
+    @classmethod
+    def fit(cls, episodes: Sequence[np.ndarray]) -> Self:
+        """The limits allow for how far each half of the episodes strays from the other's ranges."""
+        halves = [_sample(episodes[first::2]) for first in (0, 1)]
+        if not all(map(len, halves)):
+            return cls._spanning(np.array([[0] * SIZE, [255] * SIZE]))
+        excess = np.concatenate(
+            [Strangeness(cls._spanning(halves[i]))(halves[1 - i]) for i in (0, 1)], dtype=float
+        )
+        limits = np.quantile(excess, 1 - _PAST_LIMIT, 0) + _HEADROOM
+        spanning = cls._spanning(np.concatenate(halves))
+        return cls(
+            low=spanning.low,
+            high=(*spanning.high[:-1], _usual_stop(episodes)),
+            limits=(*limits[:-1].round(3).tolist(), _HEADROOM),
+        )
+
+    @classmethod
+    def _spanning(cls, rows: np.ndarray) -> Self:
+        ends = np.quantile(rows, [_OUTSIDE_RANGE, 1 - _OUTSIDE_RANGE], 0, method="nearest")
+        return cls(low=ends[0].tolist(), high=ends[1].tolist(), limits=(1,) * len(ASPECTS))
+
+
+def _usual_stop(episodes: Sequence[np.ndarray]) -> int:
+    """A rare hard stop stands for long, and must not make every frozen camera familiar."""
+    stops = np.concatenate([each[:, -1] for each in episodes])
+    onsets = stops[1:][(stops[1:] > 0) & (stops[:-1] == 0)]
+    usual = np.quantile(onsets, 0.9) if len(onsets) else 0
+    return int(max(usual, np.quantile(stops, 1 - _HARD_STOPS)))
+
+
+def _sample(episodes: Sequence[np.ndarray]) -> np.ndarray:
+    rows = np.concatenate([np.zeros((0, SIZE), np.uint8), *episodes])
+    return rows[:: len(rows) // _MOST_FRAMES + 1]
+
+
+class Strangeness:
+    """Maps signatures (..., SIZE) to (..., aspect), where more than 1 is unfamiliar."""
+
+    def __init__(self, familiar: Familiar) -> None:
+        self._low, self._high = np.array([familiar.low, familiar.high], np.float32)
+        # What hardly varied in the calibration counts the most.
+        widths = self._high - self._low + 8
+        self._weights = _MEMBERS / widths[:, None] / np.array(familiar.limits, np.float32)
+
+    def __call__(self, signatures: np.ndarray) -> np.ndarray:
+        """How far the signatures lie outside the usual ranges."""
+        outside = np.maximum(self._low - signatures, signatures - self._high)
+        return np.maximum(outside, 0, out=outside) @ self._weights
