@@ -1,5 +1,7 @@
 """The default predictor: one small network for both labels and every horizon."""
 
+import math
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -9,6 +11,8 @@ from gym_safety_predict.models.habits import Habits
 from gym_safety_predict.models.muon import Muon
 from gym_safety_predict.models.network import SCORE_MARGIN, Batch, Inputs, Network
 from gym_safety_predict.models.precision import mixed_precision
+
+_DENSE, _DROPOUT = -2, 0.3  # Where the encoder's dense layer begins, and the highest rate.
 
 
 class DefaultNetwork(Network):
@@ -72,8 +76,12 @@ class DefaultNetwork(Network):
     def encode(self, frames: torch.Tensor) -> torch.Tensor:
         """Encode how each frame differs from the average one."""
         pixels = frames.float().sub_(self.mean_frame).mul_(self.pixel_scale)
-        features: torch.Tensor = self.encoder(pixels[:, None])
-        return features
+        return self.encoder[_DENSE:](self._thinned(self.encoder[:_DENSE](pixels[:, None])))
+
+    def _thinned(self, values: torch.Tensor) -> torch.Tensor:
+        """Dropout, which helps on 100,000 steps or fewer, and no longer on a million."""
+        rate = _DROPOUT * min(max(6 - math.log10(self.inputs.samples), 0), 1)
+        return functional.dropout(values, rate, self.training and torch.is_grad_enabled())
 
     def batch_windows(self, batch: Batch) -> torch.Tensor:
         """Each window, and then the controller's habits."""
@@ -109,7 +117,7 @@ class DefaultNetwork(Network):
 
     def decide(self, windows: torch.Tensor) -> torch.Tensor:
         """The logits of the risks."""
-        return self.head(windows)
+        return self.head(self._thinned(windows))
 
     def scores(self, outputs: torch.Tensor) -> torch.Tensor:
         """Multiply the head's chances out to "at" and "throughout"."""
