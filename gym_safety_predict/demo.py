@@ -135,10 +135,8 @@ def _film(
     for step, info in enumerate(drive):
         infos.append(info)
         if step % _SHOW_EVERY == 0:
-            frame = np.pad(
-                env.render(), ((_TITLE_HEIGHT, 0), (0, _GAP), (0, 0)), constant_values=255
-            )  # type: ignore[arg-type]
-            pictures.append(Image.fromarray(frame))
+            frame, margins = np.asarray(env.render()), ((_TITLE_HEIGHT, 0), (0, _GAP), (0, 0))
+            pictures.append(Image.fromarray(np.pad(frame, margins, constant_values=255)))
             draw, safe = ImageDraw.Draw(pictures[-1]), info["safety_now"]
             draw.text((4, 4), title, "black", font)
             state, colour = (scene.safe, "green") if safe else (scene.unsafe.upper(), "red")
@@ -147,7 +145,7 @@ def _film(
 
 
 def _gif(pairs: list[list[Image.Image]], milliseconds: int) -> bytes:
-    frames = [np.hstack(pair)[:, :-_GAP] for pair in pairs]  # type: ignore[arg-type]
+    frames = [np.hstack(list(map(np.asarray, pair)))[:, :-_GAP] for pair in pairs]
     # One palette for all pictures, so that only what moves is stored.
     swatch = Image.fromarray(np.vstack(frames[:: len(frames) // 12 + 1]))
     palette = swatch.quantize(64, Image.Quantize.FASTOCTREE)

@@ -2,11 +2,13 @@
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
 from gym_safety_predict import SafetyDataset
+from gym_safety_predict.cli import commands
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "training/README.md"]
@@ -39,6 +41,14 @@ def test_the_readmes_code_runs():
     names = {}
     exec("\n".join(blocks), names)
     assert 0 < names["info"]["safety_chance"] < 1
+
+
+def test_every_command_in_the_manual_parses():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    lines = re.findall(r"^gym-safety-predict (.*)", text, re.MULTILINE)
+    assert len(lines) > 8
+    for name, *words in (shlex.split(line, comments=True) for line in lines):
+        commands.commands[name].make_context(name, words)
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,7 @@ def test_what_cannot_work_is_refused(predictor, tmp_path):
     for make, message in (
         (lambda: SafetyFallbackWrapper(plain(), centre), "SafetyPredictionWrapper"),
         (lambda: helped(predictor, hold=0), "hold"),
+        (lambda: helped(predictor, safety="cost", recalibrate=True), "no longer drives"),
         (lambda: helped(predictor, "carracing-carefull"), "neither"),
         (lambda: toy.play(helped(predictor, lambda frame: None), 4, toy.Wanderer(1)), "an action"),
         (lambda: SafetyDatasetWrapper(helped(predictor), tmp_path, safety="cost"), "outside"),

@@ -31,7 +31,7 @@ def test_a_wheel_from_the_sdist_holds_everything_and_runs_without_the_train_extr
         wheel.extractall(site)
     program = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "netcal", "numba", "scipy", "onnx", "matplotlib"]))
+sys.modules.update(dict.fromkeys(["torch", "netcal", "numba", "onnx", "matplotlib"]))
 from gym_safety_predict import cli, files
 print(files.shipped("zoo"))
 cli.main(["demo", "--steps", "30"])

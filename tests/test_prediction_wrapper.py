@@ -12,7 +12,7 @@ from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
 from gym_safety_predict import SafetyPredictError as Error
 from gym_safety_predict import SafetyPredictionWrapper
 
-KEYS = ("score", "chance", "lower", "upper", "ready")
+KEYS = ("score", "chance", "lower", "upper", "ready", "trusted", "alarm")
 
 
 @pytest.mark.parametrize("label", ["at", "throughout"])

@@ -24,8 +24,8 @@ def bootstrapped(
     left = np.array(horizons) - hop * stride
     # Row i weighs the chance at knot i, to interpolate the chance for what is left of each horizon.
     knots = np.eye(1 + len(horizons))
-    weights = np.array([np.interp(left, [0, *horizons], knot) for knot in knots])
-    weights, reaches = (torch.as_tensor(x, device=scores.device) for x in (weights, left > 0))
+    table = np.array([np.interp(left, [0, *horizons], knot) for knot in knots])
+    weights, reaches = (torch.as_tensor(x, device=scores.device) for x in (table, left > 0))
     for end in range(count - hop, 0, -hop):
         start = max(end - hop, 0)
         now, later = slice(start, end), slice(start + hop, end + hop)

@@ -43,7 +43,7 @@ def _tally(episode: Episode, prediction: Prediction, lead: tuple[int, int]) -> t
     rises = np.diff(alarm, prepend=False) & alarm
     steps = lead_up(episode.safe, lead, int((~prediction.ready).sum()))
     in_time = steps is not None and alarm[steps].any()
-    earliest = lead[1] - alarm[steps].argmax() if in_time else np.nan
+    earliest = lead[1] - int(alarm[steps].argmax()) if in_time else np.nan
     counts = (calm.sum(), (calm & alarm).sum(), (calm & rises).sum())
     return steps is not None, steps is not None and not in_time, *counts, earliest
 

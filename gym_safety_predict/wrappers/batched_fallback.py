@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_safety_predict.wrappers.batched import BatchPredictor, row_of
-from gym_safety_predict.wrappers.fallback import Fallback, Handover
+from gym_safety_predict.wrappers.fallback import Fallback, Handover, check_fallback
 
 
 class BatchHandover:
@@ -16,7 +16,7 @@ class BatchHandover:
     def __init__(
         self, batch: BatchPredictor, fallback: Fallback, hold: int, actions: gym.Space[Any]
     ) -> None:
-        batch.reporter.require_alarm()
+        check_fallback(batch.reporter)
         self._batch, self.key = batch, f"{batch.reporter.prefix}fallback"
         self._handovers = [
             Handover(

@@ -10,10 +10,21 @@ import numpy as np
 from gym_safety_predict import files, zoo
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.prediction import prediction_wrappers
+from gym_safety_predict.wrappers.reporting import Reporter
 from gym_safety_predict.wrappers.safety import require_single_env
 
 Fallback = Callable[[Any], Any] | files.PathLike
 HOLD = 25
+
+
+def check_fallback(reporter: Reporter) -> None:
+    """Refuse a prediction that a fallback cannot work with."""
+    reporter.require_alarm()
+    if reporter.recalibrate:
+        raise SafetyPredictError(
+            "recalibrate=True cannot work under a fallback: once trust is lost, the usual "
+            "controller no longer drives, so there is nothing to recalibrate on"
+        )
 
 
 class Handover:
@@ -22,7 +33,7 @@ class Handover:
     def __init__(self, fallback: Fallback, hold: int, actions: gym.Space[Any]) -> None:
         if not isinstance(hold, int) or hold < 1:
             raise SafetyPredictError(f"expected a hold of at least 1 step, got {hold!r}")
-        self._policy = fallback if callable(fallback) else zoo.load_controller(fallback)
+        self._policy: Any = fallback if callable(fallback) else zoo.load_controller(fallback)
         self._has_memory = callable(getattr(self._policy, "reset", None))
         self._hold, self._shape, self._steps_left = hold, actions.shape, 0
         #: The fallback's action for the next step, or None while the usual controller drives.
@@ -31,7 +42,7 @@ class Handover:
     def observe(self, observation: Any, alarm: bool, starts: bool) -> None:
         """Take in the observation on which the next action is chosen."""
         if starts and self._has_memory:
-            self._policy.reset()  # type: ignore[union-attr]
+            self._policy.reset()
         self._steps_left = self._hold if alarm else 0 if starts else max(self._steps_left - 1, 0)
         # A policy with a memory sees every step, so that it is up to date when it takes over.
         action = self._policy(observation) if self._steps_left or self._has_memory else None
@@ -75,7 +86,7 @@ class SafetyFallbackWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
     ) -> None:
         require_single_env(env, type(self).__name__)
         self._predictions = prediction_wrappers(env, prefix)
-        self._predictions[0].reporter.require_alarm()
+        check_fallback(self._predictions[0].reporter)
         self._handover = Handover(fallback, hold, env.action_space)
         gym.utils.RecordConstructorArgs.__init__(
             self,

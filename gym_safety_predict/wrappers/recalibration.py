@@ -3,13 +3,13 @@
 from collections import deque
 from typing import Any
 
-import numpy as np
-
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats.calibration import FEWEST_EPISODES, Settings
 from gym_safety_predict.wrappers.outcomes import Outcome
+
+_NEW_LOSS = 3  # Untrusted episodes in a row. One alone may just be odd.
 
 
 class Recalibrator:
@@ -49,23 +49,23 @@ class Recovery(Recalibrator):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(40, 640, **options)
-        self._recovered = False
+        self._untrusted_in_a_row = 0
 
     def add(self, outcome: Outcome, predictor: SafetyPredictor) -> SafetyPredictor | None:
         """Keep an outcome if trust has been lost, and return the new predictor if one is due."""
         lost = outcome.trusted_share < 0.5
-        was_passing = self._recent and not self._recovered and self._trusted_share() >= 0.5
-        if (lost and self._recovered) or was_passing or self._seen == self._recent.maxlen:
+        self._untrusted_in_a_row = self._untrusted_in_a_row + 1 if lost else 0
+        if self._seen < self._every:  # A passing fault is over once most steps have been trusted.
+            is_over = sum(each.trusted_share - 0.5 for each in self._recent) > 0
+        else:
+            is_over = self._untrusted_in_a_row >= _NEW_LOSS or self._seen == self._recent.maxlen
+        if is_over:
             self._recent.clear()
-            self._seen, self._recovered = 0, False
-        if not (lost or self._recent):
-            return None
-        recalibrated = super().add(outcome, predictor)
-        self._recovered |= recalibrated is not None
+            self._seen = 0
+        recalibrated = super().add(outcome, predictor) if lost or self._recent else None
+        if recalibrated:
+            self._untrusted_in_a_row = 0
         return recalibrated
-
-    def _trusted_share(self) -> float:
-        return float(np.mean([outcome.trusted_share for outcome in self._recent]))
 
     def _is_due(self) -> bool:
         return self._seen % self._every == 0 and (self._seen // self._every).bit_count() == 1

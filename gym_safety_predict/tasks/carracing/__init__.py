@@ -23,6 +23,8 @@ class OnRoad:
     def __init__(self) -> None:
         self._polygons: list[Any] | None = None
         self._edges = np.empty((0, 3))
+        self._quads: list[list[list[float]]] = []
+        self._last = 0
 
     def __call__(self, env: gym.Env[Any, Any], observation: Any, info: dict[str, Any]) -> bool:
         """Whether the car is safe now."""
@@ -30,9 +32,20 @@ class OnRoad:
         if car_racing.road_poly is not self._polygons:  # Each reset makes a new list.
             self._polygons = car_racing.road_poly
             self._edges = _inward_edges(np.array([quad for quad, _ in car_racing.road_poly]))
+            self._quads = self._edges.reshape(4, -1, 3).swapaxes(0, 1).tolist()
         centre = car_racing.car.hull.position
-        depths = self._edges.dot((centre.x, centre.y, 1.0)).reshape(4, -1)
-        return bool(depths.min(axis=0).max() >= 0)
+        x, y = centre.x, centre.y
+        # It is mostly on the last tile or just past it, which is far quicker to try than all.
+        for ahead, quad in enumerate(self._quads[self._last : self._last + 3]):
+            for a, b, c in quad:
+                if a * x + b * y + c < 0:
+                    break
+            else:
+                self._last += ahead
+                return True
+        depths = self._edges.dot((x, y, 1.0)).reshape(4, -1).min(axis=0)
+        self._last = int(depths.argmax())
+        return bool(depths[self._last] >= 0)
 
 
 def _inward_edges(quads: np.ndarray) -> np.ndarray:
