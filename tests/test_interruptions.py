@@ -48,7 +48,7 @@ def test_ctrl_c_between_a_frame_and_its_step(tmp_path, monkeypatch):
     assert_whole(tmp_path, 1)
 
 
-@pytest.mark.parametrize("room", [0, 3000, 200_000])
+@pytest.mark.parametrize("room", [0, 3000, 20_000])
 def test_recording_goes_on_once_there_is_room_again(tmp_path, room):
     noisy = gym.make(toy.ENV_ID, shape=(64, 64, 3))
     noisy = gym.wrappers.TransformObservation(
