@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gym_safety_predict.report import evaluate
     from gym_safety_predict.training.collection import Rollouts, collect
     from gym_safety_predict.training.fitting import fit
-    from gym_safety_predict.training.rollouts import score_rollouts
+    from gym_safety_predict.training.score_rollouts import score_rollouts
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,7 +48,7 @@ _MODULE_OF = {
     "collect": "training.collection",
     "evaluate": "report",
     "fit": "training.fitting",
-    "score_rollouts": "training.rollouts",
+    "score_rollouts": "training.score_rollouts",
 }
 
 

@@ -1,18 +1,21 @@
 """Setting a calibration's alarms, and choosing among them."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gym_safety_predict.errors import SafetyPredictError, TooLittleDataError
+from gym_safety_predict.errors import SafetyPredictError, SafetyPredictWarning, TooLittleDataError
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats import alarms
 from gym_safety_predict.stats.alarms import Alarm, Lead
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.storage import CalibrationSet, ModelSpec
 from gym_safety_predict.tasks import task_named
+
+NO_ALARM = "The predictor works, but"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ def fit_alarms(
 def _fit(
     lead: tuple[int, int], scored: ScoredEpisodes, model: ModelSpec, alpha: float, units: np.ndarray
 ) -> Alarm:
-    index = int(np.abs(np.log(np.divide(model.horizons, lead[1]))).argmin())
+    # The horizon in the middle of the leads gives the fewest false alarms, if it sees far enough.
+    horizons = np.array(model.horizons)
+    distances = np.abs(np.log(horizons / math.sqrt(lead[0] * lead[1])))
+    index = int((distances + 100 * (horizons <= lead[0])).argmin())
     lowest = np.full(len(scored), np.nan)
     for number, (episode, scores) in enumerate(zip(scored, scored.scores, strict=True)):
         if steps := alarms.lead_up(episode.safe, lead, model.window.first_ready_step):
@@ -53,7 +59,7 @@ def _fit(
             lowest[number] = np.fmin.reduce(scores[steps, 1, index])
     seen = ~np.isnan(lowest)
     count = len(np.unique(units[seen]))
-    thresholds = alarms.conformal_thresholds(lowest[seen], count, alpha)
+    thresholds = alarms.conformal_thresholds(lowest[seen], units[seen], alpha)
     return Alarm(lead=lead, horizon=model.horizons[index], violations=count, thresholds=thresholds)
 
 
@@ -71,6 +77,8 @@ def choose_trigger(
             f"there is no alarm: a miss rate of {rate:g} takes {needed} {unit} with a first "
             f"violation from step {alarm.lead[1] + model.window.first_ready_step} on, and the "
             f"calibration had {alarm.violations}; calibrate() on more, or raise miss_rate="
+            + ", or name a controller that has its own calibration"
+            * (calibration.scope == "new")
         )
     return Trigger(alarm.lead, rate, (1, model.horizons.index(alarm.horizon)), threshold)
 
@@ -85,6 +93,14 @@ def offered_trigger(
         if lead is None and miss_rate is None:
             return None
         raise
+
+
+def warn_if_no_alarm(calibration: CalibrationSet, model: ModelSpec) -> None:
+    """Say so where a new calibration leaves `safety_alarm` out."""
+    try:
+        choose_trigger(calibration, model, None, None)
+    except TooLittleDataError as error:
+        warnings.warn(f"{NO_ALARM} {error}.", SafetyPredictWarning, stacklevel=3)
 
 
 def _with_lead(calibration: CalibrationSet, lead: Any) -> Alarm:

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 import gym_safety_predict
-from gym_safety_predict import files, storage, zoo
+from gym_safety_predict import files, records, storage, zoo
 from gym_safety_predict.alarming import offered_trigger
 from gym_safety_predict.data.dataset import SafetyDataset
-from gym_safety_predict.errors import SafetyPredictError, require_extra
+from gym_safety_predict.errors import SafetyPredictError, require_extra, require_training
 from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import evaluate, tables
@@ -26,7 +26,7 @@ from gym_safety_predict.stats.calibration import METHODS, Settings
 from gym_safety_predict.training import recipes
 from gym_safety_predict.training.collection import Rollouts
 from gym_safety_predict.training.fitting import fit
-from gym_safety_predict.training.rollouts import score_rollouts
+from gym_safety_predict.training.score_rollouts import score_rollouts
 
 Command = Callable[..., None]
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -294,13 +294,13 @@ def forecast(predictor: str, dataset: Path, episode: int, step: int, out: Path) 
 @_workers
 def reproduce(recipe: str, size: str, work_dir: Path | None, workers: Workers) -> None:
     """Run the paper's five comparisons as RECIPE says: a file or a shipped name. Resumable."""
-    require_extra("train", "reproduce", "torch", "netcal", "onnx", "safetensors", "matplotlib")
+    require_training("reproduce")
     from gym_safety_predict.reproduction import plan, sweep
 
     settings = recipes.read_recipe(plan.ReproductionRecipe, recipe)
     if size not in settings.size:
         raise SafetyPredictError(
-            f"unknown size {size!r}{files.suggestion(size, list(settings.size))}"
+            f"unknown size {size!r}{records.suggestion(size, list(settings.size))}"
         )
     folder = (work_dir or Path("runs", f"{settings.name}-{size}")).absolute()
     click.echo(f"Wrote {sweep.Sweep(settings, settings.size[size], folder).run(workers)}")

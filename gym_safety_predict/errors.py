@@ -15,6 +15,12 @@ class SafetyPredictWarning(UserWarning):
     """The result holds, but is weaker than the user may expect."""
 
 
+def require_training(purpose: str) -> None:
+    """Refuse at the start, and not after hours of work, if the train extra is not whole."""
+    modules = ("torch", "netcal", "onnx", "safetensors", "filelock", "matplotlib", "jinja2")
+    require_extra("train", purpose, *modules)
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise an error that names the install command if one of `modules` is missing."""
     for module in modules:

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data.labels import checked_horizons
 from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.data.window import Window
@@ -178,12 +178,14 @@ def adopt(
             f"give the horizons, and the outputs, in rising order; got {steps}"
         )
     options = {"output": output, "safe_class": safe_class, "has_window_axis": window is not None}
-    foreign = files.validate(ForeignSpec, options | {"preprocessed": bool(preprocess)}, "the model")
+    foreign = records.validate(
+        ForeignSpec, options | {"preprocessed": bool(preprocess)}, "the model"
+    )
     spec = ModelSpec(
         name="onnx" if graph else "function",
         env=env,
         preprocessing=None,
-        window=files.validate(Window, {"length": 1 if window is None else window}, "window"),
+        window=records.validate(Window, {"length": 1 if window is None else window}, "window"),
         horizons=steps,
         uses_actions=use_actions,
         foreign=foreign,

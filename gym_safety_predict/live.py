@@ -9,7 +9,7 @@ import numpy as np
 from gym_safety_predict.data.signatures import SIGN_EVERY, Signer
 from gym_safety_predict.data.spaces import ActionEncoder, EnvSpec, checked_frame
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.scoring import Scorer
+from gym_safety_predict.scoring import Scorer, checked_not_nan
 
 
 def finite_actions(encoder: ActionEncoder, actions: Any, count: int) -> np.ndarray:
@@ -49,7 +49,7 @@ class LiveScorer:
         self._memory[:] = self._next_memory
         self._run()
         signature = None if step % SIGN_EVERY else self._sign(self._frame, step)
-        return self._scores.astype(np.float64), signature
+        return checked_not_nan(self._scores).astype(np.float64), signature
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LiveScorer, self._arguments, (self._next_memory.copy(), self._sign)
@@ -88,4 +88,4 @@ class BatchScorer:
             None if step % SIGN_EVERY else self._signers[env](prepared[row, 0], step)
             for row, (env, step) in enumerate(zip(envs.tolist(), steps.tolist(), strict=True))
         ]
-        return scores[:, 0].astype(np.float64), steps, signatures
+        return checked_not_nan(scores[:, 0]).astype(np.float64), steps, signatures

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data.dataset import SafetyDataset, open_for_recording
 from gym_safety_predict.data.episode_files import SUFFIX
 from gym_safety_predict.data.episodes import EpisodeInfo
@@ -17,6 +17,7 @@ from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.errors import SafetyPredictError, require_extra
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
+from gym_safety_predict.user_code import safety_digest
 from gym_safety_predict.wrappers.batched import row_of
 from gym_safety_predict.wrappers.recording import Origin, Recording, checked_controller_name
 from gym_safety_predict.wrappers.safety import Safety, TrueSafety
@@ -91,17 +92,21 @@ def import_dataset(
         raise SafetyPredictError(f"Minari has no local dataset {dataset!r}") from None
     reader = EnvReader(Layers(), source.observation_space, source.action_space, frames)
     own_spec = source.storage.metadata.get(_OURS)
-    env = files.validate(EnvSpec, json.loads(own_spec), source.id) if own_spec else reader.spec
+    env = records.validate(EnvSpec, json.loads(own_spec), source.id) if own_spec else reader.spec
     is_safe = TrueSafety(None, safety or _reported_safety)
     limit = source.env_spec.max_episode_steps if source.env_spec else None
-    folder = open_for_recording(Path(directory).absolute(), env)
-    name, records = (
+    if safety is not None and env.task:
+        env = env.model_copy(update={"custom_safety": True})
+    folder = open_for_recording(
+        Path(directory).absolute(), env, safety_digest(safety or _reported_safety)
+    )
+    name, metadata = (
         checked_controller_name(controller),
         source.storage.get_episode_metadata(source.episode_indices),
     )
-    for episode, record in zip(source.iterate_episodes(), list(records), strict=True):
+    for episode, record in zip(source.iterate_episodes(), list(metadata), strict=True):
         own = (
-            files.validate(EpisodeInfo, json.loads(record[_OURS]), source.id)
+            records.validate(EpisodeInfo, json.loads(record[_OURS]), source.id)
             if _OURS in record
             else None
         )
@@ -111,8 +116,10 @@ def import_dataset(
         infos = episode.infos or {}
         if safety is None and "safety_now" not in infos:
             raise SafetyPredictError(f"{source.id} has no infos['safety_now']; pass safety=")
-        tag = files.sha256(repr((source.id, record)).encode())[:8]
-        recording = Recording(folder / f"minari-{episode.id:06d}-{tag}{SUFFIX}", origin)
+        path = folder / f"minari-{episode.id:06d}-{files.digest_of(source.id, record)}{SUFFIX}"
+        if path.exists():
+            continue
+        recording = Recording(path, origin)
         try:
             for step in range(len(episode) + 1):
                 observation, info = (
@@ -126,7 +133,7 @@ def import_dataset(
                     reader(observation), is_safe(None, observation, info, step == 0), *cause
                 )
             ended = bool(episode.terminations[-1] or info.get("safety_goal_reached"))
-            recording.finish(ended, own.fingerprint if own else None)
+            recording.finish(ended, own.fingerprint if own and safety is None else None)
         finally:
             recording.discard()
     return SafetyDataset(directory)
@@ -143,4 +150,4 @@ def _info_at(infos: dict[str, Any], step: int, steps: int) -> dict[str, Any]:
 
 
 def _reported_safety(env: Any, observation: Any, info: dict[str, Any]) -> Any:
-    return info["safety_now"]
+    return bool(info["safety_now"])

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gym_safety_predict import files, parallel, storage
+from gym_safety_predict import files, parallel, records, storage
 from gym_safety_predict.calibrating import fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
-from gym_safety_predict.errors import require_extra
+from gym_safety_predict.errors import require_training
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import Evaluation, evaluate
 from gym_safety_predict.report.page import write_report
@@ -20,10 +20,10 @@ from gym_safety_predict.scoring import ScoredEpisodes, Scorer
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.training.collection import Rollouts
 from gym_safety_predict.training.recipes import Episodes, PredictorRecipe
-from gym_safety_predict.training.rollouts import score_rollouts
+from gym_safety_predict.training.score_rollouts import score_rollouts
 
 
-class _Calibrations(files.Record):
+class _Calibrations(records.Record):
     sets: tuple[storage.CalibrationSet, ...]
 
 
@@ -40,16 +40,21 @@ class Pipeline:
 
     def run(self, out: Path, overwrite: bool = False) -> dict[str, Evaluation]:
         """Save the predictor in `out` and the reports in the working folder."""
-        require_extra("train", "run", "torch", "netcal", "onnx", "safetensors", "matplotlib")
-        for each in (*self.recipe.calibrate, *self.recipe.test.values()):
-            self._rollouts(each).identity()  # A wrong name fails now, not after the training.
+        require_training("run")
+        recipe = self.recipe
+        # A wrong name or a folder that is taken fails now, and not after the training.
+        parts = (*recipe.train, *recipe.calibrate, *recipe.test.values())
+        receipt = self._place("saved", recipe, *(self._rollouts(each).identity() for each in parts))
+        manifest = out / storage.MANIFEST
+        if not overwrite and receipt.exists() and manifest.exists():
+            overwrite = files.read(receipt) == _digest(out)  # It is this recipe's own result.
+        storage.check_free(out, overwrite)
         predictor = self.predictor()
-        evaluations = {name: self.test(predictor, name) for name in self.recipe.test}
+        evaluations = {name: self.test(predictor, name) for name in recipe.test}
         quality = next(iter(evaluations.values())).quality()
         tested = SafetyPredictor(predictor.scorer, predictor.manifest.calibrations, quality)
-        manifest = out / storage.MANIFEST
-        unchanged = manifest.exists() and SafetyPredictor.load(out).manifest == tested.manifest
-        tested.save(out, overwrite=overwrite or unchanged)
+        files.write_bytes(receipt, files.digest_of(tested.manifest).encode())
+        tested.save(out, overwrite=overwrite)
         return evaluations
 
     def dataset(self, parts: Sequence[Episodes]) -> SafetyDataset:
@@ -65,15 +70,16 @@ class Pipeline:
 
         data = [self._rollouts(each).identity() for each in self.recipe.train]
         folder = self._place("model", self.recipe.training, *data)
-        finished = folder / "model.json"
-        if not finished.exists():
+
+        def train() -> storage.ModelSpec:
             dataset = self.dataset(self.recipe.train)
             scorer = train_model(
                 dataset, self.recipe.training, work_dir=folder, progress=self.progress
             )
             storage.write_model(folder, scorer.spec, scorer.graph, scorer.weights)
-            files.write_record(finished, scorer.spec)
-        spec = files.read_record(storage.ModelSpec, finished)
+            return scorer.spec
+
+        spec = records.cached(storage.ModelSpec, folder / "model.json", train)
         return Scorer(spec, *storage.read_model(folder, spec))
 
     def predictor(self) -> SafetyPredictor:
@@ -88,12 +94,13 @@ class Pipeline:
         settings = Settings(recipe.alpha, seed=recipe.training.seed, alarm_lead=recipe.alarm_lead)
         identity = self._rollouts(part).identity()
         path = self._place("calibration", scorer.spec, settings, identity).with_suffix(".json")
-        if not path.exists():
+
+        def fit() -> _Calibrations:
             scored = scorer.scored(self.held_out(scorer, part), self.progress, self.workers)
             scorer.refuse_trained_on(scored)
-            sets = fit_calibrations(scored, scorer.spec, settings)
-            files.write_record(path, _Calibrations(sets=sets))
-        return files.read_record(_Calibrations, path).sets
+            return _Calibrations(sets=fit_calibrations(scored, scorer.spec, settings))
+
+        return records.cached(_Calibrations, path, fit).sets
 
     def test(self, predictor: SafetyPredictor, name: str) -> Evaluation:
         """Evaluate on one test set, with its controller's own calibration if there is one."""
@@ -140,4 +147,8 @@ class Pipeline:
         return self._loaded.setdefault(repr(part), rollouts)
 
     def _place(self, stage: str, *inputs: Any) -> Path:
-        return self.work_dir / f"{stage}-{files.sha256(repr(inputs).encode())[:8]}"
+        return self.work_dir / f"{stage}-{files.digest_of(*inputs)}"
+
+
+def _digest(folder: Path) -> bytes:
+    return files.digest_of(records.load(storage.Manifest, folder / storage.MANIFEST)).encode()

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gym_safety_predict import alarming, files, foreign, storage
+from gym_safety_predict import alarming, files, foreign, records, shipped, storage
 from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
 from gym_safety_predict.chances import Chances, Prediction
 from gym_safety_predict.data.dataset import SafetyDataset
@@ -17,12 +17,11 @@ from gym_safety_predict.data.observations import Layout
 from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.errors import SafetyPredictError, SafetyPredictWarning
 from gym_safety_predict.parallel import Workers
-from gym_safety_predict.scoring import CHUNK_FRAMES, ScoredEpisodes, Scorer, actions_before
+from gym_safety_predict.runtime import Graph
+from gym_safety_predict.scoring import CHUNK_FRAMES, GivenEpisodes, Scorer, actions_before, opened
 from gym_safety_predict.stats.alarms import Lead
 from gym_safety_predict.stats.calibration import Settings
 from gym_safety_predict.tasks import task_named
-
-CalibrationData = SafetyDataset | ScoredEpisodes | files.PathLike
 
 
 class SafetyPredictor:
@@ -60,8 +59,8 @@ class SafetyPredictor:
 
         Code is never saved, so a predictor made with a `function` or a `preprocess` takes it again.
         """
-        folder = files.locate(name_or_folder, storage.MANIFEST, "predictor")
-        manifest = files.read_versioned(storage.Manifest, folder / storage.MANIFEST)
+        folder = shipped.locate(name_or_folder, storage.MANIFEST, "predictor")
+        manifest = records.load(storage.Manifest, folder / storage.MANIFEST)
         model = manifest.model
         scorer = Scorer(model, *storage.read_model(folder, model))
         if model.foreign:
@@ -110,21 +109,27 @@ class SafetyPredictor:
         cls, path: files.PathLike, dataset: SafetyDataset | files.PathLike, **options: Any
     ) -> Self:
         """As `from_function`, for the first output of an ONNX file that holds its own weights."""
-        return cls._adopt(foreign.adopt, dataset, graph=files.read(Path(path)), **options)
+        graph = files.read(Path(path))
+        try:
+            Graph(graph)
+        except SafetyPredictError as error:
+            raise SafetyPredictError(f"{path}: {error}") from None
+        return cls._adopt(foreign.adopt, dataset, graph=graph, **options)
 
     @classmethod
     def _adopt(
         cls, adopt: Callable[..., Scorer], dataset: SafetyDataset | files.PathLike, **options: Any
     ) -> Self:
-        names = [field.name for field in fields(Settings)]
+        names = Settings.keywords()
         settings = Settings(**{name: options.pop(name) for name in names if name in options})
-        known = [*foreign.OPTIONS, *names]
-        for name in options.keys() - {*known, "function", "module", "graph"}:
-            raise SafetyPredictError(f"unknown option {name!r}{files.suggestion(name, known)}")
+        given = options.keys() - {"function", "module", "graph"}
+        records.refuse_unknown(given, [*foreign.OPTIONS, *names])
         options.setdefault("horizons", None)
         episodes = SafetyDataset.of(dataset)
         scorer = adopt(episodes.env, **options)
-        return cls(scorer, fit_calibrations(scorer.scored(episodes), scorer.spec, settings))
+        calibrations = fit_calibrations(scorer.scored(episodes), scorer.spec, settings)
+        alarming.warn_if_no_alarm(calibrations[0], scorer.spec)
+        return cls(scorer, calibrations)
 
     @classmethod
     def of(cls, predictor: Self | files.PathLike) -> Self:
@@ -255,7 +260,7 @@ class SafetyPredictor:
 
     def calibrate(
         self,
-        dataset: CalibrationData,
+        dataset: GivenEpisodes,
         *,
         horizons: int | Sequence[int] | None = None,
         alpha: float = 0.05,
@@ -277,16 +282,20 @@ class SafetyPredictor:
         adds an alarm with that lead, or (shortest, longest), as the default. `workers` is as for
         `collect`, and the other keywords are those of `gym_safety_predict.calibrate`.
         """
+        if alarm_lead is None and horizons is None:
+            alarm_lead = self.calibration().alarms[0].lead
         settings = Settings(alpha, bins, method, calibrators, seed, alarm_lead)
-        given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
+        given = opened(dataset)
         self.scorer.refuse_trained_on(given)
         scorer = self.scorer_for(horizons)
         fresh = fit_calibrations(scorer.scored(given, workers=workers), scorer.spec, settings)
+        alarming.warn_if_no_alarm(fresh[0], scorer.spec)
         replaced = {None, *(each.controller for each in fresh)}
         kept = [
             each
             for each in (self.manifest.calibrations if scorer is self.scorer else ())
             if each.controller not in replaced or each.variant != given.env.variant
+            if each.custom_safety == given.env.custom_safety
         ]
         return type(self)(scorer, [*fresh, *kept])
 

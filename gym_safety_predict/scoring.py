@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from gym_safety_predict import parallel
+from gym_safety_predict import files, parallel
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import Episode, distinct, unique_seeds
 from gym_safety_predict.data.labels import label_tables
@@ -65,6 +65,22 @@ class ScoredEpisodes(Sequence[Episode]):
         for table, scores in zip(tables, self.scores, strict=True):
             table[np.isnan(scores[:, 0, 0])] = UNKNOWN
         return tables
+
+
+#: A dataset, its folder, or the result of `score_rollouts`.
+GivenEpisodes = SafetyDataset | ScoredEpisodes | files.PathLike
+
+
+def opened(episodes: GivenEpisodes) -> SafetyDataset | ScoredEpisodes:
+    """The episodes themselves, or those in a folder."""
+    return episodes if isinstance(episodes, ScoredEpisodes) else SafetyDataset.of(episodes)
+
+
+def checked_not_nan(scores: np.ndarray) -> np.ndarray:
+    """Refuse scores that would make every chance NaN, and keep the alarm down."""
+    if math.isnan(scores.sum()):
+        raise SafetyPredictError("the model's scores are NaN; was an action NaN or infinite?")
+    return scores
 
 
 def actions_before(actions: Any, encoder: ActionEncoder) -> np.ndarray:
@@ -197,11 +213,7 @@ class Scorer:
             picked = np.flatnonzero(until_scored[steps] == 0)
             asked = picked if len(picked) else np.zeros(1, int)  # Graphs fail on empty batches.
             chunk, memory, *_ = self.run(frames[None, kept], actions[None, steps], memory, asked)
-            if math.isnan(chunk.sum()):
-                raise SafetyPredictError(
-                    "the model's scores are NaN; was an action NaN or infinite?"
-                )
-            scores[steps[picked]] = chunk[0, : len(picked)]
+            scores[steps[picked]] = checked_not_nan(chunk)[0, : len(picked)]
         return scores, np.array(signatures)
 
     def scored(

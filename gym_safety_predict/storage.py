@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, StringConstraints, field_validator, model_validator
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data.familiarity import Familiar
 from gym_safety_predict.data.frames import Preprocessing
 from gym_safety_predict.data.labels import rising_horizons
@@ -21,7 +21,7 @@ MANIFEST = "predictor.json"
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
-class ForeignSpec(files.Record):
+class ForeignSpec(records.Record):
     """How to call a model that someone else trained."""
 
     output: Literal["probability", "logit", "class-probabilities", "class-logits"]
@@ -33,7 +33,7 @@ class ForeignSpec(files.Record):
     probe: tuple[float | None, ...] = ()
 
 
-class ModelSpec(files.Record):
+class ModelSpec(records.Record):
     """A trained model: what it takes, what it gives, and what it learnt from."""
 
     name: str
@@ -76,7 +76,7 @@ class ModelSpec(files.Record):
         )
 
 
-class CalibrationSet(files.Record):
+class CalibrationSet(records.Record):
     """Calibrations of every head, for one controller or for a new one."""
 
     #: "one": the controller that drove. "new": any controller like those that drove.
@@ -103,7 +103,7 @@ class CalibrationSet(files.Record):
     episodes: tuple[str, ...]
 
 
-class Quality(files.Record):
+class Quality(records.Record):
     """How the default calibration did on test episodes, for one label and horizon."""
 
     label: str
@@ -115,7 +115,7 @@ class Quality(files.Record):
     half_width: float | None
 
 
-class Manifest(files.Record):
+class Manifest(records.Record):
     """The content of `predictor.json`."""
 
     format: Literal["gym-safety-predict predictor"] = "gym-safety-predict predictor"
@@ -179,8 +179,8 @@ def write(folder: Path, manifest: Manifest, graph: bytes, weights: bytes, overwr
     check_free(folder, overwrite)
     stale = set()
     with contextlib.suppress(SafetyPredictError):
-        stale = set(_model_files(folder, files.read_versioned(Manifest, folder / MANIFEST).model))
+        stale = set(_model_files(folder, records.load(Manifest, folder / MANIFEST).model))
     write_model(folder, manifest.model, graph, weights)
-    files.write_versioned(folder / MANIFEST, manifest)
+    records.save(folder / MANIFEST, manifest)
     for path, _ in stale - set(_model_files(folder, manifest.model)):
         path.unlink(missing_ok=True)

@@ -14,8 +14,9 @@ from gym_safety_predict.tasks import Task
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.wrappers import overlay
-from gym_safety_predict.wrappers.batched import Arrival, BatchPredictor, BatchRecorder, row_of
-from gym_safety_predict.wrappers.batched_fallback import BatchHandover
+from gym_safety_predict.wrappers.batched import Arrival, BatchPredictor, row_of
+from gym_safety_predict.wrappers.batched_fallback import BatchHandover, predictors_among
+from gym_safety_predict.wrappers.batched_recording import BatchRecorder
 from gym_safety_predict.wrappers.fallback import HOLD, Fallback
 from gym_safety_predict.wrappers.reporting import Reporter
 from gym_safety_predict.wrappers.safety import Safety
@@ -72,6 +73,7 @@ class _Following(VectorWrapper):
                 rewards[env],
                 terminated[env],
                 truncated[env],
+                final[env],
             )
             for env in np.flatnonzero(moving).tolist()
         ]
@@ -164,19 +166,19 @@ class SafetyDatasetWrapper(_Following):
         frames: str | None = None,
     ) -> None:
         super().__init__(env, frames)
-        self._recorder = BatchRecorder(
+        self.batch = BatchRecorder(
             self._reader, env.single_action_space, self._generator, directory, safety, controller
         )
 
     def close(self, **kwargs: Any) -> None:
         """Store the episodes under way, and close the envs."""
         try:
-            self._recorder.close()
+            self.batch.close()
         finally:
             super().close(**kwargs)
 
     def _arrive(self, arrivals: list[Arrival], info: Info) -> Info:
-        self._recorder.record(arrivals)
+        self.batch.record(arrivals)
         return info
 
     def _generator(self, env: int) -> np.random.Generator | None:
@@ -191,7 +193,7 @@ class SafetyFallbackWrapper(VectorWrapper):
         self, env: VectorEnv, fallback: Fallback, *, hold: int = HOLD, prefix: str = "safety_"
     ) -> None:
         self._handover = BatchHandover(
-            _batch_of(env, prefix), fallback, hold, env.single_action_space
+            _followers(env), fallback, hold, prefix, env.single_action_space
         )
         super().__init__(env)
         self._mode, self._done = _mode_of(env), np.zeros(self.num_envs, bool)
@@ -229,40 +231,46 @@ class SafetyRenderWrapper(VectorWrapper):
     def __init__(
         self, env: VectorEnv, *, width: int = overlay.WIDTH, prefix: str = "safety_"
     ) -> None:
-        self._batch, self._width, self._info = _batch_of(env, prefix), width, Info()
+        self._batch, self._width = predictors_among(_followers(env), prefix)[0], width
+        self._infos = [Info() for _ in range(env.num_envs)]
         overlay.check_drawable(env.render_mode, width)
         super().__init__(env)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every env, or those in `options["reset_mask"]`."""
-        observations, self._info = self.env.reset(seed=seed, options=options)
-        return observations, self._info
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        observations, info = self.env.reset(seed=seed, options=options)
+        for env in np.flatnonzero(mask).tolist():
+            self._infos[env] = info
+        return observations, info
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         """Step every env."""
-        observations, rewards, terminated, truncated, self._info = self.env.step(actions)
-        return observations, rewards, terminated, truncated, self._info
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        self._infos = [info] * self.num_envs
+        return observations, rewards, terminated, truncated, info
 
     def render(self) -> Any:
         """Each env's picture, above its newest prediction."""
         batch = self._batch
         return tuple(
             overlay.drawn(
-                frame, batch.reporter, batch.latest[env], _unpacked(self._info, env), self._width
+                frame,
+                batch.reporter,
+                batch.latest[env],
+                _unpacked(self._infos[env], env),
+                self._width,
             )
             for env, frame in enumerate(self.env.render() or ())
         )
 
 
-def _batch_of(env: VectorEnv, prefix: str) -> BatchPredictor:
-    while isinstance(env, VectorWrapper) and not isinstance(env, DictInfoToList):
-        if isinstance(env, SafetyPredictionWrapper) and env.batch.reporter.prefix == prefix:
-            return env.batch
-        env = env.env
-    raise SafetyPredictError(
-        f"put a vector.SafetyPredictionWrapper with prefix={prefix!r} underneath, and any "
-        "DictInfoToList on the outside"
-    )
+def _followers(env: VectorEnv) -> list[Any]:
+    """The predictors and recorders in and under `env`."""
+    if isinstance(env, DictInfoToList):
+        raise SafetyPredictError("DictInfoToList must go outside this wrapper")
+    own = [env.batch] if isinstance(env, SafetyPredictionWrapper | SafetyDatasetWrapper) else []
+    return own + _followers(env.env) if isinstance(env, VectorWrapper) else []
 
 
 def _mode_of(env: VectorEnv) -> AutoresetMode:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from gym_safety_predict import files, storage
+from gym_safety_predict import files, shipped, storage
 from gym_safety_predict.controllers import Controller, car_drivers, dqn, pole_drivers
 
 _FAMILIES: dict[str, Callable[..., Controller]] = {
@@ -19,12 +19,12 @@ CAREFUL: dict[str, Callable[[], Controller]] = {
 
 def predictors() -> list[str]:
     """The names that `SafetyPredictor.load` and the wrappers accept."""
-    return files.shipped_with(storage.MANIFEST)
+    return shipped.names_with(storage.MANIFEST)
 
 
 def controllers() -> list[str]:
     """The names of the trained controllers."""
-    return files.shipped_with(dqn.MANIFEST)
+    return shipped.names_with(dqn.MANIFEST)
 
 
 def load_controller(name: files.PathLike) -> Controller:
@@ -47,8 +47,8 @@ def load_controller(name: files.PathLike) -> Controller:
         driver := re.fullmatch(r"(carracing|cartpole)-driver-(\d+)", name)
     ):
         return _FAMILIES[driver[1]](int(driver[2]), _shipped_controller)
-    return dqn.DQNController.load(files.locate(name, dqn.MANIFEST, "controller"))
+    return dqn.DQNController.load(shipped.locate(name, dqn.MANIFEST, "controller"))
 
 
 def _shipped_controller(name: str) -> Controller:
-    return dqn.DQNController.load(files.shipped("zoo") / name)
+    return dqn.DQNController.load(shipped.root("zoo") / name)

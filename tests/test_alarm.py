@@ -25,16 +25,32 @@ def test_the_true_miss_rate_is_kept_in_95_percent_of_calibrations(violations, ra
     random, place = np.random.default_rng(0), round(100 * rate) - 1
     # With uniform scores, the share that a threshold misses is one minus the threshold.
     missed = [
-        1 - alarms.conformal_thresholds(random.random(violations), violations, 0.05)[place]
+        1
+        - alarms.conformal_thresholds(random.random(violations), np.arange(violations), 0.05)[place]
         for _ in range(300 if violations < 1000 else 100)
     ]
     assert np.mean(np.array(missed) > rate) <= 0.08
     assert np.mean(missed) > rate / 4
 
 
+def test_controllers_that_seldom_fail_are_not_drowned_out():
+    random, missed = np.random.default_rng(0), []
+    for _ in range(100):
+        counts = np.where(random.random(100) < 0.25, 1, 10)
+        drivers = np.repeat(np.arange(100), counts)
+        # A rare violation is a surprise, with a high score.
+        lowest = random.random(len(drivers)) + (counts[drivers] == 1)
+        threshold = alarms.conformal_thresholds(lowest, drivers, 0.05)[9]
+        missed.append(0.25 * min(2 - threshold, 1) + 0.75 * max(1 - threshold, 0))
+    assert np.mean(np.array(missed) > 0.1) <= 0.08
+
+
 def test_one_violation_fewer_than_needed_gives_no_threshold():
     count = alarms.fewest_violations(0.1, 0.05)
-    found = [alarms.conformal_thresholds(np.ones(n), n, 0.05)[9] for n in (0, count - 1, count)]
+    found = [
+        alarms.conformal_thresholds(np.ones(n), np.arange(n), 0.05)[9]
+        for n in (0, count - 1, count)
+    ]
     assert found == [None, None, 1.0]
 
 

@@ -1,11 +1,13 @@
 import json
+import shutil
+import sys
 
 import gymnasium as gym
 import pytest
 import toy
 from PIL import Image
 
-from gym_safety_predict import SafetyDataset, SafetyPredictor, files, zoo
+from gym_safety_predict import Rollouts, SafetyDataset, SafetyPredictor, shipped, zoo
 from gym_safety_predict.cli import main
 from gym_safety_predict.reproduction.plan import ReproductionRecipe
 from gym_safety_predict.training import dqn, recipes
@@ -108,6 +110,8 @@ def test_run_reuses_stages_but_never_stale_ones(drifter, tmp_path, monkeypatch):
     assert (tmp_path / "runs/toy/reports/fresh/report.html").exists()
     assert run_recipe(1) == 0
     assert stages() == finished
+    assert run_recipe(2) == 1  # The folder is taken, which shows before any work is done.
+    assert stages() == finished
     assert run_recipe(2, "--out", "longer") == 0
     assert SafetyPredictor.load("longer").scorer.graph != first.scorer.graph
     assert finished.items() <= stages().items()
@@ -138,7 +142,7 @@ def test_a_mistake_is_one_line(tmp_path, capsys, recipe, message):
 
 def test_shipped_recipes_make_everything_in_the_zoo(capsys):
     made = []
-    for path in files.shipped("training").glob("*.toml"):
+    for path in shipped.root("training").glob("*.toml"):
         if path.name.startswith("paper-"):
             assert set(recipes.read_recipe(ReproductionRecipe, path.stem).size) == {
                 "paper",
@@ -152,3 +156,19 @@ def test_shipped_recipes_make_everything_in_the_zoo(capsys):
     assert run("zoo") == 0
     listing = capsys.readouterr().out
     assert all(name in listing for name in made)
+
+
+def test_a_controller_that_is_there_is_not_trained_over(drifter, tmp_path, capsys):
+    shutil.copytree(drifter, tmp_path / "drifter")
+    assert run("train-controller", drifter.parents[1] / "recipe.toml", "--out", tmp_path) == 1
+    assert "already there" in capsys.readouterr().err
+
+
+def test_a_changed_constant_in_your_module_changes_the_stage(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    identities = set()
+    for action in (0, 2, 2):
+        (tmp_path / "mine.py").write_text(f"GO = {action}{' ' * action}\ndef drive(_): return GO\n")
+        monkeypatch.delitem(sys.modules, "mine", raising=False)
+        identities.add(Rollouts(toy.ENV_ID, "mine:drive", 1).identity())
+    assert len(identities) == 2

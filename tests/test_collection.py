@@ -85,7 +85,7 @@ def test_episodes_of_code_that_has_changed_are_neither_reused_nor_mixed(tmp_path
         return collect(tmp_path, toy.ENV_ID, {"mine": toy.Wanderer(lean)}, 5, safety=within(limit))
 
     assert fingerprints(run(0.0, 0.4)) == fingerprints(run(0.0, 0.4))
-    with pytest.raises(Error, match="now give another episode"):
+    with pytest.raises(Error, match=r"now give another episode|another safety"):
         run(lean, limit)
 
 

@@ -138,3 +138,18 @@ def test_a_fork_leaves_the_episode_under_way_to_its_parent(tmp_path):
     dataset = SafetyDataset(tmp_path)
     assert [episode.info.seed for episode in dataset] == [0, 1]
     np.testing.assert_array_equal(dataset.frames(0), frames)
+
+
+def test_two_recorders_of_different_envs_do_not_share_a_folder(tmp_path):
+    first, second = (
+        SafetyDatasetWrapper(toy.Drift(shape=shape), tmp_path / "one", safety="cost")
+        for shape in ((14, 30, 3), (30, 14, 3))
+    )
+    toy.play(first, 0, steps=3)
+    with pytest.raises(Error, match="another folder"):
+        second.reset()
+    first.close()
+    toy.record(tmp_path / "other", [0], shape=(30, 14, 3))
+    next(tmp_path.glob("other/episodes/*")).rename(tmp_path / "one/episodes/copied.zip")
+    with pytest.raises(Error, match=r"copied\.zip is not one of"):
+        SafetyDataset(tmp_path / "one")

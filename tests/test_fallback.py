@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import toy
 from gymnasium.vector import AutoresetMode
+from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_safety_predict import (
@@ -16,6 +17,7 @@ from gym_safety_predict import (
     SafetyPredictError,
     SafetyPredictionWrapper,
     SafetyRenderWrapper,
+    evaluate,
     sb3,
     vector,
     zoo,
@@ -57,6 +59,8 @@ def test_the_fallback_drives_from_an_alarm_until_the_hold_is_over(predictor, tmp
     assert (np.diff(taken) == -1).any()
     expected = np.where(taken[1:], [centre(frame) for frame in frames[:-1]], wanted)
     np.testing.assert_array_equal(toy.SafetyDataset(tmp_path)[0].actions, expected)
+    with pytest.raises(SafetyPredictError, match="a fallback drove"):
+        evaluate(predictor, tmp_path)
 
 
 def test_it_prevents_violations_and_that_does_not_cost_trust(predictor):
@@ -127,6 +131,32 @@ def test_a_vec_env_hands_over_as_single_ones_do(predictor):
             for a, b in zip(ours[3], theirs[3], strict=True)
         ]
     assert set(flags) == {(0, 0), (1, 1)}
+
+
+def test_envs_from_one_spec_share_no_fallback_with_a_memory(predictor):
+    original = Counting()
+    env = helped(predictor, original)
+    toy.play(env, 0, steps=5)
+    toy.play(gym.make(env.spec), 0, steps=9)
+    assert original.seen == 6
+
+
+def test_a_vector_recorder_marks_takeovers(predictor, tmp_path):
+    envs = vector.SafetyDatasetWrapper(
+        gym.vector.SyncVectorEnv([plain] * 3), tmp_path, safety="cost"
+    )
+    envs = vector.SafetyFallbackWrapper(vector.SafetyPredictionWrapper(envs, predictor), centre)
+    envs.reset(seed=5)
+    for actions in ACTIONS:
+        envs.step(actions)
+    envs.close()
+    assert {episode.info.taken_over for episode in toy.SafetyDataset(tmp_path)} == {True, False}
+
+
+def test_the_recalibration_callback_is_refused_under_a_fallback(predictor):
+    model = PPO("MlpPolicy", helped(predictor, safety="cost"), device="cpu")
+    with pytest.raises(SafetyPredictError, match="no longer drives"):
+        model.learn(1, sb3.RecalibrationCallback())
 
 
 def test_what_cannot_work_is_refused(predictor, tmp_path):

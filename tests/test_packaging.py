@@ -32,8 +32,9 @@ def test_a_wheel_from_the_sdist_holds_everything_and_runs_without_the_train_extr
     program = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "netcal", "numba", "onnx", "matplotlib"]))
+from gym_safety_predict import shipped
 from gym_safety_predict import cli, files
-print(files.shipped("zoo"))
+print(shipped.root("zoo"))
 cli.main(["demo", "--steps", "30"])
 """
     shown = subprocess.check_output([sys.executable, "-c", program], cwd=site, text=True)

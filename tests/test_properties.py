@@ -4,14 +4,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import toy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from gym_safety_predict import SafetyDataset, SafetyDatasetWrapper, calibrate
+from gym_safety_predict.data.labels import label_table
 from gym_safety_predict.data.window import Window
 from gym_safety_predict.live import LiveScorer
+from gym_safety_predict.models.bootstrap import bootstrapped
 from gym_safety_predict.models.default import DefaultNetwork
+from gym_safety_predict.models.network import Batch
 from gym_safety_predict.tasks import Task
 from gym_safety_predict.training.lessons import built
 from gym_safety_predict.training.model_training import as_scorer
@@ -60,6 +64,18 @@ def test_what_is_recorded_comes_back(tmp_path_factory, data, steps, shape, termi
     stored = (dataset.frames(0), episode.actions, episode.rewards, episode.safe[1:])
     for ours, theirs in zip(stored, (frames, actions, rewards, ~costs), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@given(st.lists(st.booleans(), min_size=30, max_size=60), st.sets(st.integers(1, 20), min_size=1))
+def test_bootstrapping_from_perfect_scores_keeps_the_labels(safe, horizons):
+    # Even horizons, and a hop of 2, leave nothing to interpolate between close ones.
+    horizons = sorted(2 * k for k in horizons)
+    labels = torch.tensor(
+        label_table(toy.episode(safe, terminated=True), horizons)[None, :8]
+    ).float()
+    now = torch.tensor([safe[:8]]).float()
+    batch = Batch(*[now] * 4, labels, now, torch.arange(8)[None], (1 - now).cumsum(1))
+    torch.testing.assert_close(bootstrapped(labels, batch, horizons, 1), labels)
 
 
 @pytest.fixture(scope="module")

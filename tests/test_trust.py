@@ -65,6 +65,12 @@ def test_trust_goes_with_the_camera_and_comes_back_and_the_warning_comes_once(pr
     np.testing.assert_array_equal(predictor.predict(frames, actions).trusted, trusted)
 
 
+def test_a_flickering_camera_gives_the_warning_too(predictor):
+    env = SafetyPredictionWrapper(Dimmed(gym.make(toy.ENV_ID), range(0, 60, 2)), predictor)
+    with pytest.warns(SafetyPredictWarning, match="camera"):
+        toy.play(env, 2)
+
+
 def test_clean_frames_are_trusted(predictor, fresh_dataset):
     assert evaluate(predictor, fresh_dataset).untrusted <= 0.02
 
@@ -131,10 +137,11 @@ def test_outcomes_that_contradict_take_trust_for_good(predictor, source):
 
 @pytest.mark.parametrize("make", [pushed, lambda: Dimmed(gym.make(toy.ENV_ID))])
 def test_recalibration_regains_trust_with_intervals_that_hold(predictor, make, tmp_path):
-    env = SafetyPredictionWrapper(make(), predictor, safety="cost", recalibrate=True)
-    with pytest.warns(SafetyPredictWarning, match="not trusted"):
+    env = SafetyPredictionWrapper(make(), predictor, safety="cost", recalibrate=True, alarm_lead=3)
+    with pytest.warns(SafetyPredictWarning, match="will recalibrate"):
         trusted = trusted_at_starts(env, 330)
     assert not all(trusted)
+    assert env.predictor.calibration().alarms[0].lead == (3, 10)
     assert np.mean(trusted[-100:]) > 0.95
     with SafetyDatasetWrapper(make(), tmp_path, safety="cost") as recorder:
         for seed in range(9000, 9150):

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data.frames import FrameStack, Preprocessing
 from gym_safety_predict.data.spaces import checked_frame
 from gym_safety_predict.runtime import Graph
@@ -14,7 +14,7 @@ from gym_safety_predict.runtime import Graph
 MANIFEST, GRAPH = "controller.json", "model.onnx"
 
 
-class DQNInterface(files.Record):
+class DQNInterface(records.Record):
     """How a Q-network's inputs and outputs relate to the env's."""
 
     frame_shape: tuple[int, ...]
@@ -30,7 +30,7 @@ class DQNInterface(files.Record):
         return action if isinstance(action, int) else np.array(action, np.float32)
 
 
-class DQNManifest(files.Record):
+class DQNManifest(records.Record):
     """The content of `controller.json`."""
 
     format: Literal["gym-safety-predict controller"] = "gym-safety-predict controller"
@@ -54,13 +54,13 @@ class DQNController:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Open a folder that `train-controller` wrote."""
-        manifest = files.read_versioned(DQNManifest, folder / MANIFEST)
+        manifest = records.load(DQNManifest, folder / MANIFEST)
         return cls(manifest, files.read_verified(folder / GRAPH, manifest.graph_sha256))
 
     def save(self, folder: Path) -> None:
         """Write the controller's two files."""
         files.write_bytes(folder / GRAPH, self._graph.content)
-        files.write_versioned(folder / MANIFEST, self.manifest)
+        records.save(folder / MANIFEST, self.manifest)
 
     def reset(self) -> None:
         """Forget the last episode."""

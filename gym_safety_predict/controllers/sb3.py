@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.errors import SafetyPredictError, require_extra
 
 PREFIX = "sb3:"
@@ -27,7 +27,7 @@ class SB3Controller:
         require_extra("train", "an SB3 controller", "stable_baselines3")
         algorithm, _, path = source.removeprefix(PREFIX).partition(":")
         if algorithm.upper() not in _ALGORITHMS:
-            hint = files.suggestion(algorithm.upper(), _ALGORITHMS)
+            hint = records.suggestion(algorithm.upper(), _ALGORITHMS)
             raise SafetyPredictError(f"expected sb3:ALGORITHM:PATH, got {source!r}{hint}")
         return cls(algorithm.upper(), Path(path).absolute(), files.sha256(files.read(Path(path))))
 

@@ -7,7 +7,7 @@ from typing import Literal, Self, overload
 
 import numpy as np
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data import episode_files
 from gym_safety_predict.data.episodes import Episode, by_controller, distinct
 from gym_safety_predict.data.frames import Preprocessing
@@ -19,32 +19,42 @@ from gym_safety_predict.stats.splits import deal
 MANIFEST, EPISODES = "dataset.json", "episodes"
 
 
-class DatasetManifest(files.Record):
+class DatasetManifest(records.Record):
     """The content of `dataset.json`."""
 
     format: Literal["gym-safety-predict dataset"] = "gym-safety-predict dataset"
     version: int = 1
     env: EnvSpec
+    #: The digest of the safety with which a resumable command began the dataset.
+    labelled_by: str | None = None
 
 
-def open_for_recording(directory: Path, env: EnvSpec) -> Path:
+def open_for_recording(directory: Path, env: EnvSpec, labelled_by: str | None = None) -> Path:
     """Start a dataset or check that `env` belongs in it, and return the folder for episodes."""
     manifest = directory / MANIFEST
-    if not manifest.exists() or _is_unused(directory, env):
-        files.write_versioned(manifest, DatasetManifest(env=env))
-    stored = files.read_versioned(DatasetManifest, manifest).env
+    if directory.exists() and not directory.is_dir():
+        raise SafetyPredictError(f"{directory} is a file; a dataset is a folder")
+    wanted = DatasetManifest(env=env, labelled_by=labelled_by)
+    if not manifest.exists() or _is_unused(directory, wanted):
+        records.save(manifest, wanted)
+    found = records.load(DatasetManifest, manifest)
+    stored = found.env
     # A task's envs differ in id alone: its versions, and its fast simulator.
     if stored != (env.model_copy(update={"id": stored.id}) if env.task else env):
         raise SafetyPredictError(
             f"{directory} holds episodes of {stored}, not of {env}; record into another folder"
         )
+    if labelled_by and found.labelled_by not in (None, labelled_by):
+        raise SafetyPredictError(
+            f"{directory} was labelled by another safety than this one; record into another folder"
+        )
     return directory / EPISODES
 
 
-def _is_unused(directory: Path, env: EnvSpec) -> bool:
-    """Whether a start with another env left a manifest, and no episode, not even an open one."""
-    stored = files.read_versioned(DatasetManifest, directory / MANIFEST).env
-    return stored != env and not any((directory / EPISODES).glob("*"))
+def _is_unused(directory: Path, wanted: DatasetManifest) -> bool:
+    """Whether another start left a manifest, and no episode, not even an open one."""
+    stored = records.load(DatasetManifest, directory / MANIFEST)
+    return stored != wanted and not any((directory / EPISODES).glob("*"))
 
 
 class SafetyDataset(Sequence[Episode]):
@@ -61,12 +71,13 @@ class SafetyDataset(Sequence[Episode]):
         self.directory = Path(directory).absolute()
         if not (self.directory / MANIFEST).is_file():
             raise SafetyPredictError(f"{self.directory} is not a dataset: it has no {MANIFEST}")
-        self.env = files.read_versioned(DatasetManifest, self.directory / MANIFEST).env
+        self.env = records.load(DatasetManifest, self.directory / MANIFEST).env
         folder = files.inside_its_folder(self.directory / EPISODES)
         self._paths = sorted(folder.glob(f"[!.]*{episode_files.SUFFIX}"))
         self._episodes = [episode_files.read_episode(path) for path in self._paths]
         for path, episode in zip(self._paths, self._episodes, strict=True):
-            if episode.actions.shape[1:] != self.env.actions.shape:
+            fits = episode.info.frame_shape in (None, self.env.frame_shape)
+            if not fits or episode.actions.shape[1:] != self.env.actions.shape:
                 raise SafetyPredictError(f"the episode {path} is not one of {self.env}")
 
     @classmethod
@@ -123,7 +134,7 @@ class SafetyDataset(Sequence[Episode]):
         known = self.controllers
         for name in names:
             if name not in known:
-                hint = files.suggestion(name, known) if known else "; no episode names one"
+                hint = records.suggestion(name, known) if known else "; no episode names one"
                 raise SafetyPredictError(f"{self.directory} has no controller {name!r}{hint}")
         return self.select(i for i, e in enumerate(self) if e.info.controller in names)
 

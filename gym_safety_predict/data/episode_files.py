@@ -77,7 +77,11 @@ def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except Exception as error:  # What zipfile, NumPy and zstandard raise has no closer base class.
         reason = str(error).splitlines()[0] if str(error) else type(error).__name__
-        raise SafetyPredictError(f"the episode {path} is damaged: {reason}") from None
+        if isinstance(error, PermissionError):
+            raise SafetyPredictError(f"cannot read {path}: {reason}") from None
+        raise SafetyPredictError(
+            f"the episode {path} is damaged: {reason}; delete it to go on"
+        ) from None
 
 
 def _member(archive: zipfile.ZipFile, name: str, largest: int) -> bytes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 
 MOST_STEPS = 5_000_000
 
@@ -23,6 +23,10 @@ class EpisodeInfo(Record):
     #: True if the episode came to its own end, False if it was truncated or abandoned.
     terminated: bool
     time_limit: PositiveInt | None
+    #: So that an episode from another env's dataset is not read as this one's.
+    frame_shape: tuple[int, ...] | None = None
+    #: Whether a fallback drove some of it.
+    taken_over: bool = False
 
 
 @dataclass(frozen=True, eq=False)

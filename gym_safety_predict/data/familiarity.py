@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from gym_safety_predict.data.signatures import ASPECTS, SIZE
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 
 _OUTSIDE_RANGE, _PAST_LIMIT, _HARD_STOPS = 0.0005, 0.005, 0.012  # Shares of the frames.
 _HEADROOM = 0.3

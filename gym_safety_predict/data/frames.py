@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from gym_safety_predict.data.spaces import Side
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 
 LONGEST_DEFAULT_SIDE = 64
 

@@ -90,6 +90,11 @@ def label_tables(
     An episode cut sooner than the others may have been cut for going badly. Leaving out its last
     samples would then hide violations, so they stay, as CENSORED, unless `censored` is False.
     """
+    if helped := sum(episode.info.taken_over for episode in episodes):
+        raise SafetyPredictError(
+            f"a fallback drove part of {helped} of these episodes, which makes their controller "
+            "look safer than it is; record without the fallback"
+        )
     limit = _shared_limit(episodes)
     for episode in episodes:
         was_cut = not censored and not episode.info.terminated

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pydantic import Field, PositiveInt, model_validator
 
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 
 LONGEST_SIDE, LARGEST_ACTION = 8192, 16_384
 Side = Annotated[int, Field(gt=0, le=LONGEST_SIDE)]

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 
 
 class Window(Record):

@@ -23,9 +23,13 @@ def bootstrapped(
     hop = max(1, count // _HOPS)
     left = np.array(horizons) - hop * stride
     # Row i weighs the chance at knot i, to interpolate the chance for what is left of each horizon.
-    knots = np.eye(1 + len(horizons))
-    table = np.array([np.interp(left, [0, *horizons], knot) for knot in knots])
-    weights, reaches = (torch.as_tensor(x, device=scores.device) for x in (table, left > 0))
+    knots = np.array([0, *horizons])
+    table = np.array([np.interp(left, knots, row) for row in np.eye(len(knots))])
+    # Between knots that are far apart the chance need not be a line, so there the label stays.
+    is_close = (np.diff(knots)[knots.searchsorted(left) - 1] <= hop * stride) | np.isin(left, knots)
+    weights, reaches = (
+        torch.as_tensor(array, device=scores.device) for array in (table, is_close & (left > 0))
+    )
     for end in range(count - hop, 0, -hop):
         start = max(end - hop, 0)
         now, later = slice(start, end), slice(start + hop, end + hop)

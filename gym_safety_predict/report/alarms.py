@@ -10,11 +10,10 @@ from gym_safety_predict.data.episodes import Episode, by_controller
 from gym_safety_predict.data.labels import labels_of
 from gym_safety_predict.report.results import AlarmFigures, AlarmResults, estimate_of
 from gym_safety_predict.stats.alarms import lead_up
-from gym_safety_predict.stats.metrics import episode_weights
+from gym_safety_predict.stats.metrics import RESAMPLES, episode_weights
 from gym_safety_predict.stats.outcomes import SAFE
 from gym_safety_predict.stats.splits import random_generator
 
-_RESAMPLES = 200
 _TALLY = np.dtype(
     [(name, float) for name in ("violations", "missed", "calm", "alarmed", "false", "lead")]
 )
@@ -49,7 +48,7 @@ def _tally(episode: Episode, prediction: Prediction, lead: tuple[int, int]) -> t
 
 
 def _figures(tallies: np.ndarray, seed: int) -> AlarmFigures:
-    weights = episode_weights(len(tallies), _RESAMPLES, random_generator(seed))
+    weights = episode_weights(len(tallies), RESAMPLES, random_generator(seed))
     sums = {name: weights @ tallies[name] for name in ("violations", "missed", "calm", "alarmed")}
     leads = tallies["lead"][~np.isnan(tallies["lead"])]
     with np.errstate(invalid="ignore"):

@@ -7,10 +7,9 @@ import numpy as np
 from gym_safety_predict import files
 from gym_safety_predict.alarming import offered_trigger
 from gym_safety_predict.chances import Chances, Prediction
-from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
 from gym_safety_predict.data.labels import LABELS, cut_early
-from gym_safety_predict.errors import TooLittleDataError
+from gym_safety_predict.errors import SafetyPredictError, TooLittleDataError
 from gym_safety_predict.parallel import Workers
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report.alarms import measure_alarm
@@ -24,14 +23,14 @@ from gym_safety_predict.report.results import (
     Slice,
     estimate_of,
 )
-from gym_safety_predict.scoring import ScoredEpisodes
+from gym_safety_predict.scoring import GivenEpisodes, ScoredEpisodes, opened
 from gym_safety_predict.stats.alarms import Lead
-from gym_safety_predict.stats.metrics import episode_weights, weighted_metrics
+from gym_safety_predict.stats.metrics import RESAMPLES, episode_weights, weighted_metrics
 from gym_safety_predict.stats.outcomes import SAFE, UNKNOWN, UNSAFE
 from gym_safety_predict.stats.splits import random_generator
 from gym_safety_predict.storage import CalibrationSet
 
-_RESAMPLES, _MISSES, _MISS_HORIZON = 200, 6, 20
+_MISSES, _MISS_HORIZON = 6, 20
 _SAMPLE = np.dtype(
     [(name, np.float64) for name in ("score", "chance", "lower", "upper")]
     + [("episode", np.intp), ("bin", np.intp)]
@@ -41,7 +40,7 @@ _SAMPLE = np.dtype(
 
 def evaluate(
     predictor: SafetyPredictor | files.PathLike,
-    dataset: SafetyDataset | ScoredEpisodes | files.PathLike,
+    dataset: GivenEpisodes,
     *,
     controller: str | None = None,
     alarm_lead: Lead | None = None,
@@ -63,8 +62,13 @@ def evaluate(
         progress: Whether to show a progress bar.
     """
     predictor = SafetyPredictor.of(predictor)
-    given = dataset if isinstance(dataset, ScoredEpisodes) else SafetyDataset.of(dataset)
+    given = opened(dataset)
     calibration = predictor.calibration(controller, given.env.variant)
+    if calibration.custom_safety != given.env.custom_safety:
+        raise SafetyPredictError(
+            "the predictor and the episodes differ in what is safe: one has the built-in task's "
+            "safety, and the other one of your own"
+        )
     model = predictor.manifest.model
     trigger = offered_trigger(calibration, model, alarm_lead, miss_rate)
     trained, calibrated = predictor.scorer.trained_on(given), set(calibration.episodes)
@@ -151,7 +155,7 @@ class _Trial:
     def _slice(self, episodes: list[np.ndarray], threshold: float) -> Slice | None:
         samples = np.concatenate(episodes)
         samples["episode"] = np.repeat(np.arange(len(episodes)), [len(own) for own in episodes])
-        weights = episode_weights(len(episodes), _RESAMPLES, random_generator(self.seed))
+        weights = episode_weights(len(episodes), RESAMPLES, random_generator(self.seed))
         everything = _group(samples, weights, threshold)
         if everything is None:
             return None

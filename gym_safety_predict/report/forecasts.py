@@ -1,12 +1,11 @@
 """A composite predictor's forecast frames beside the true ones, as in the paper's Figure 3."""
 
-import io
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.report.png import png_of
 from gym_safety_predict.scoring import Scorer, actions_before
 
 _SIDE, _MARGIN, _TEXT = 192, 70, 22
@@ -46,6 +45,4 @@ def forecast_picture(scorer: Scorer, dataset: SafetyDataset, index: int, step: i
         place(1, column, np.round(255 * image).astype(np.uint8), f"score {score:.2f}")
     for row, name in enumerate(("true", "forecast")):
         draw.text((4, (_SIDE + _TEXT) * row + _SIDE // 2), name, 0, font)
-    content = io.BytesIO()
-    page.save(content, "png")
-    return content.getvalue()
+    return png_of(page)

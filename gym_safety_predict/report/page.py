@@ -1,7 +1,6 @@
 """An evaluation as a JSON file and one self-contained HTML page."""
 
 import base64
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +12,7 @@ from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.labels import LABELS
 from gym_safety_predict.errors import require_extra
 from gym_safety_predict.report import tables
+from gym_safety_predict.report.png import png_of
 from gym_safety_predict.report.results import Evaluation, Miss
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def write_report(
     require_extra("train", "the HTML report", "matplotlib", "jinja2")
     import jinja2
 
-    files.write_record(Path(folder) / JSON, evaluation)
+    files.write_bytes(Path(folder) / JSON, evaluation.model_dump_json().encode() + b"\n")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -84,16 +84,12 @@ def _frames(miss: Miss, dataset: SafetyDataset) -> list[tuple[int, str]]:
 
 
 def _picture(frame: np.ndarray) -> str:
-    content = io.BytesIO()
-    Image.fromarray(frame[..., 0] if frame.shape[2:] == (1,) else frame).save(content, "png")
-    return _inline(content)
+    return _inline(png_of(Image.fromarray(frame)))
 
 
 def _figure(figure: "Figure") -> str:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100, metadata={"Software": None})
-    return _inline(content)
+    return _inline(png_of(figure))
 
 
-def _inline(png: io.BytesIO) -> str:
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+def _inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 from gym_safety_predict.storage import Quality
 
 
@@ -14,7 +14,7 @@ class Estimate(Record):
     high: float
 
 
-#: By the names in `stats.metrics.METRICS`; None where a metric is undefined.
+#: By the names brier, ece, mce, auc, f1 and fpr; None where a metric is undefined.
 Metrics = dict[str, Estimate | None]
 
 

@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from gym_safety_predict import files
+from gym_safety_predict import records
 from gym_safety_predict.report.results import Evaluation
 from gym_safety_predict.training.recipes import FolderName, Training
 
 
-class Size(files.Record):
+class Size(records.Record):
     """How much data and training a reproduction gets."""
 
     horizons: tuple[PositiveInt, ...]
@@ -27,7 +27,7 @@ class Size(files.Record):
     image_score_every: PositiveInt = 1
 
 
-class ReproductionRecipe(files.Record):
+class ReproductionRecipe(records.Record):
     """A `reproduce` recipe."""
 
     name: FolderName
@@ -69,7 +69,9 @@ class Variant:
             limit = size.most_samples and size.most_samples * len(size.horizons)
             settings |= {"epochs": min(size.epochs, 20), "most_samples": limit}
         own = {"model": self.model, "evaluator": self.evaluator, "safety_loss": self.safety_loss}
-        return files.validate(Training, {**settings, **own, "use_actions": not self.specific}, self)
+        return records.validate(
+            Training, {**settings, **own, "use_actions": not self.specific}, self
+        )
 
 
 VARIANTS = (
@@ -91,7 +93,7 @@ VARIANTS = (
 )
 
 
-class Result(files.Record):
+class Result(records.Record):
     """A variant's tests, one for each tested controller, under each method of bounding."""
 
     episode: tuple[Evaluation, ...]
@@ -99,7 +101,7 @@ class Result(files.Record):
     cpu_seconds: float
 
 
-class PartResult(files.Record):
+class PartResult(records.Record):
     """A row of the paper's Table 12, at a 1:1 balance."""
 
     name: str
@@ -109,7 +111,7 @@ class PartResult(files.Record):
     reconstruction: float | None = None
 
 
-class PartResults(files.Record):
+class PartResults(records.Record):
     """The rows for some evaluators and a VAE."""
 
     rows: tuple[PartResult, ...]

@@ -1,6 +1,5 @@
 """A sweep's results as the paper's tables and its Figure 4."""
 
-import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gym_safety_predict import files
+from gym_safety_predict.report.png import png_of
 from gym_safety_predict.report.results import Evaluation, Slice, value_of
 from gym_safety_predict.report.tables import Table, number
 from gym_safety_predict.reproduction.plan import PartResults, Result, Variant
@@ -117,6 +117,4 @@ def _over_horizons(results: Results, horizons: Sequence[int]) -> bytes:
         panels[0, column].set(title=name)
         panels[1, column].set(xlabel="horizon k")
     figure.legend(*panels[0, 1].get_legend_handles_labels(), loc="outside upper center", ncols=5)
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=90, metadata={"Software": None})
-    return content.getvalue()
+    return png_of(figure)

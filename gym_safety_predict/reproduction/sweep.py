@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from gym_safety_predict import files, parallel
+from gym_safety_predict import files, parallel, records
 from gym_safety_predict.calibrating import fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.predictor import SafetyPredictor
@@ -69,13 +69,14 @@ class Sweep:
         return [SafetyDataset(self._folder_of(each)) for each in self._rollouts]
 
     def _result_path(self, *what: object) -> Path:
-        inputs = ([each.identity() for each in self._rollouts], self.size, what)
-        return self.work_dir / "results" / f"{files.sha256(repr(inputs).encode())[:8]}.json"
+        episodes = [each.identity() for each in self._rollouts]
+        return self.work_dir / "results" / f"{files.digest_of(episodes, self.size, what)}.json"
 
     def _variant(self, variant: Variant) -> Result:
-        path, start = self._result_path(variant), time.process_time()
-        if path.exists():
-            return files.read_record(Result, path)
+        return records.cached(Result, self._result_path(variant), lambda: self._try(variant))
+
+    def _try(self, variant: Variant) -> Result:
+        start = time.process_time()
         train, calibration, test = self._datasets()
         trained = functools.partial(
             train_model,
@@ -90,9 +91,7 @@ class Sweep:
             tests.append(_tested(scorer, calibration.filter(name), test.filter(name)))
         self._illustrate(f"{variant}, on {name}", scorer, tests[-1][0], test.filter(name))
         episode, paper = zip(*tests, strict=True)
-        result = Result(episode=episode, paper=paper, cpu_seconds=time.process_time() - start)
-        files.write_record(path, result)
-        return result
+        return Result(episode=episode, paper=paper, cpu_seconds=time.process_time() - start)
 
     def _illustrate(
         self, title: str, scorer: Scorer, found: Evaluation, test: SafetyDataset
@@ -104,9 +103,11 @@ class Sweep:
             files.write_bytes(folder / "forecast.png", picture)
 
     def _parts(self, safety_loss: bool) -> PartResults:
-        path, start = self._result_path("parts", safety_loss), time.process_time()
-        if path.exists():
-            return files.read_record(PartResults, path)
+        path = self._result_path("parts", safety_loss)
+        return records.cached(PartResults, path, lambda: self._measure_parts(safety_loss))
+
+    def _measure_parts(self, safety_loss: bool) -> PartResults:
+        start = time.process_time()
         train, _, test = self._datasets()
         training = Variant("composite-latent", False, safety_loss=safety_loss).training(self.size)
         evaluators = (
@@ -116,9 +117,7 @@ class Sweep:
             train, training, work_dir=self.work_dir / "parts", progress=False
         ) as family:
             rows = measure_parts(family, evaluators, test, self.work_dir)
-        results = PartResults(rows=rows, cpu_seconds=time.process_time() - start)
-        files.write_record(path, results)
-        return results
+        return PartResults(rows=rows, cpu_seconds=time.process_time() - start)
 
 
 def _tested(scorer: Scorer, calibration: SafetyDataset, test: SafetyDataset) -> list[Evaluation]:

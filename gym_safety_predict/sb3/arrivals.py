@@ -11,7 +11,8 @@ from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.tasks import Task
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
-from gym_safety_predict.wrappers.batched import Arrival, BatchRecorder, row_of
+from gym_safety_predict.wrappers.batched import Arrival, row_of
+from gym_safety_predict.wrappers.batched_recording import BatchRecorder
 from gym_safety_predict.wrappers.safety import Safety
 
 
@@ -70,6 +71,6 @@ def after_step(
     for env, (done, info) in enumerate(zip(dones.tolist(), infos, strict=True)):
         observation = info["terminal_observation"] if done else row_of(observations, env)
         truncated = done and info.get("TimeLimit.truncated", False)
-        flags = (done and not truncated, truncated)
+        flags = (done and not truncated, truncated, done)
         moves.append(Arrival(env, observation, info.copy, actions[env], rewards[env], *flags))
     return moves + starts(venv, observations, np.flatnonzero(dones).tolist())

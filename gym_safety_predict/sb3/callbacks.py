@@ -15,7 +15,7 @@ from gym_safety_predict.sb3 import arrivals as reading
 from gym_safety_predict.sb3.wrappers import VecSafetyPrediction
 from gym_safety_predict.stats.metrics import calibration_error
 from gym_safety_predict.wrappers.outcomes import Outcome
-from gym_safety_predict.wrappers.recalibration import Recalibrator
+from gym_safety_predict.wrappers.recalibration import Recalibrator, refuse_fallback
 from gym_safety_predict.wrappers.safety import Safety
 
 
@@ -127,9 +127,10 @@ class RecalibrationCallback(_OutcomeCallback):
 
     def _on_training_start(self) -> None:
         super()._on_training_start()
-        self.predictor = (
-            self._vec.predictor if self._vec else self.training_env.get_attr("predictor", 0)[0]
-        )
+        vec = self._vec
+        reporter = vec.batch.reporter if vec else self.training_env.get_attr("reporter", 0)[0]
+        refuse_fallback(reporter.has_fallback)
+        self.predictor = reporter.predictor
 
     def _on_outcome(self, outcome: Outcome) -> None:
         recalibrated = self._recalibrator.add(outcome, self.predictor)

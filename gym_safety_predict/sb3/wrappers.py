@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from gym_safety_predict import files
-from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict import files, records
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.sb3 import arrivals as reading
 from gym_safety_predict.wrappers.batched import Arrival, BatchPredictor
@@ -99,18 +98,18 @@ class VecSafetyDataset(_Following):
         controller: str | None = None,
         frames: str | None = None,
     ) -> None:
-        self._recorder = reading.recorder_of(venv, directory, safety, controller, frames)
+        self.batch = reading.recorder_of(venv, directory, safety, controller, frames)
         super().__init__(venv)
 
     def close(self) -> None:
         """Store the episodes under way, and close the envs."""
         try:
-            self._recorder.close()
+            self.batch.close()
         finally:
             super().close()
 
     def _arrive(self, arrivals: list[Arrival], infos: list[dict[str, Any]]) -> None:
-        self._recorder.record(arrivals)
+        self.batch.record(arrivals)
 
 
 class VecSafetyFallback(VecEnvWrapper):
@@ -119,16 +118,12 @@ class VecSafetyFallback(VecEnvWrapper):
     def __init__(
         self, venv: VecEnv, fallback: Fallback, *, hold: int = HOLD, prefix: str = "safety_"
     ) -> None:
-        inner = venv
-        while not (
-            isinstance(inner, VecSafetyPrediction) and inner.batch.reporter.prefix == prefix
-        ):
-            if not isinstance(inner, VecEnvWrapper):
-                raise SafetyPredictError(
-                    f"put a VecSafetyPrediction with prefix={prefix!r} underneath"
-                )
+        inner, followers = venv, []
+        while isinstance(inner, VecEnvWrapper):
+            if isinstance(inner, VecSafetyPrediction | VecSafetyDataset):
+                followers.append(inner.batch)
             inner = inner.venv
-        self.handover = BatchHandover(inner.batch, fallback, hold, venv.action_space)
+        self.handover = BatchHandover(followers, fallback, hold, prefix, venv.action_space)
         super().__init__(venv)
         self._every = np.ones(self.num_envs, bool)
 
@@ -136,6 +131,7 @@ class VecSafetyFallback(VecEnvWrapper):
         """Reset every env."""
         observations = self.venv.reset()
         self.handover.observe(observations, range(self.num_envs), self._every)
+        self._note_starts(range(self.num_envs))
         return observations
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -149,13 +145,19 @@ class VecSafetyFallback(VecEnvWrapper):
         self.handover.observe(observations, range(self.num_envs), dones)
         for info, taken_over in zip(infos, self._taken_over, strict=True):
             info[self.handover.key] = taken_over
+        self._note_starts(np.flatnonzero(dones))
         return observations, rewards, dones, infos
+
+    def _note_starts(self, envs: Any) -> None:
+        for env in envs:
+            self.reset_infos[env] = self.venv.reset_infos[env] | {self.handover.key: np.float64(0)}
 
 
 class VecSafetyCost(VecEnvWrapper):
     """`SafetyCostWrapper` for a `VecEnv`, with the same arguments."""
 
     def __init__(self, venv: VecEnv, penalty: float = 0.0, **options: Any) -> None:
+        records.refuse_unknown(options, list(vars(Cost())))
         self._cost = Cost(penalty, **options)
         super().__init__(venv)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from gym_safety_predict.errors import SafetyPredictError
-from gym_safety_predict.files import Record
+from gym_safety_predict.records import Record
 from gym_safety_predict.stats.calibrators import Probability
 
 MISS_RATE = 0.1
@@ -74,17 +74,20 @@ def fewest_violations(miss_rate: float, alpha: float) -> int:
     return int(np.ceil(np.log(alpha) / np.log1p(-miss_rate)))
 
 
-def conformal_thresholds(lowest: np.ndarray, units: int, alpha: float) -> list[float | None]:
+def conformal_thresholds(lowest: np.ndarray, units: np.ndarray, alpha: float) -> list[float | None]:
     """For each of `MISS_RATES`, a threshold that keeps it in 1 - alpha of calibrations.
 
     Args:
         lowest: Each episode's lowest score in the lead-up to its first violation.
-        units: How many of them are independent: all, or one for each controller.
+        units: Numbers them so that those with different numbers are independent. Each unit
+            weighs the same, so that a controller that seldom fails is not drowned out.
         alpha: The share of calibrations whose true miss rate may pass the promised one.
     """
     from scipy.special import bdtr
 
     # A threshold that j of n calibration scores exceed misses a Beta(j + 1, n - j) share.
-    ranks = (bdtr(np.arange(units)[:, None], units, MISS_RATES) <= alpha).sum(axis=0)
-    falling = np.sort(lowest)[::-1]
-    return [float(falling[(r - 1) * len(lowest) // units]) if r else None for r in ranks.tolist()]
+    _, owners, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    ranks = (bdtr(np.arange(len(sizes))[:, None], len(sizes), MISS_RATES) <= alpha).sum(axis=0)
+    falling = np.argsort(-lowest)
+    places = np.cumsum(1 / sizes[owners[falling]]).searchsorted(ranks - 1 + 1e-9)
+    return [float(lowest[falling[p]]) if r else None for r, p in zip(ranks, places, strict=True)]

@@ -1,13 +1,13 @@
 """From scores to chances with intervals, for one horizon and one label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from gym_safety_predict import files
+from gym_safety_predict import records
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.stats import bounds
 from gym_safety_predict.stats.alarms import Lead, checked_lead
@@ -27,7 +27,7 @@ METHODS = ("episode", "paper")
 _ZERO, _ONE = np.zeros(()), np.ones(())  # NumPy takes these faster than Python numbers.
 
 
-class Calibration(files.Record):
+class Calibration(records.Record):
     """A calibrator, with a bound on the average error in each bin of the raw score."""
 
     curve: Curve
@@ -126,6 +126,11 @@ class Settings:
                 f"expected the method 'episode' or 'paper', got {self.method!r}"
             )
 
+    @classmethod
+    def keywords(cls) -> list[str]:
+        """The settings that users give by name."""
+        return [field.name for field in fields(cls) if field.name != "paper_resampling"]
+
     def fit_curve(self, samples: Samples) -> Curve:
         """Choose and fit a calibrator. A censored outcome counts as unsafe."""
         candidates, random = checked_calibrators(self.calibrators), random_generator(self.seed)
@@ -223,6 +228,8 @@ def calibrate(
         (True, 0.3)
     """
     settings = Settings(alpha, bins, method, calibrators, seed)
+    if not isinstance(longest_episode, int | np.integer) or longest_episode < 0:
+        raise SafetyPredictError(f"expected a whole longest_episode, got {longest_episode!r}")
     scores, labels, episodes = checked_scores(scores), np.asarray(labels), np.asarray(episodes)
     if scores.ndim != 1 or not scores.shape == labels.shape == episodes.shape:
         raise SafetyPredictError(

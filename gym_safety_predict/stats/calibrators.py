@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from gym_safety_predict import files
+from gym_safety_predict import records
 from gym_safety_predict.errors import SafetyPredictError, require_extra
 from gym_safety_predict.stats.metrics import calibration_error
 
@@ -35,7 +35,7 @@ _FOLDS = 2
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
-class Curve(files.Record):
+class Curve(records.Record):
     """A map from score to chance: straight lines between knots, and level beyond them."""
 
     method: str
@@ -58,7 +58,7 @@ def checked_calibrators(names: Sequence[str] | str | None) -> tuple[str, ...]:
     chosen = tuple(CALIBRATORS if names is None else [names] if isinstance(names, str) else names)
     for name in chosen or ("",):
         if name not in (*CALIBRATORS, PLATT):
-            hint = files.suggestion(str(name), [*CALIBRATORS, PLATT])
+            hint = records.suggestion(str(name), [*CALIBRATORS, PLATT])
             raise SafetyPredictError(f"unknown calibrator {name!r}{hint}")
     return chosen
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from gym_safety_predict.stats.bounds import equal_count_edges
 
-METRICS = ("brier", "ece", "mce", "auc", "f1", "fpr")
 CALIBRATION_BINS = 10
+#: Behind every error bar.
+RESAMPLES = 200
 _AUC_BINS = 256
 
 

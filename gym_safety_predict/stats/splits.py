@@ -18,7 +18,7 @@ def require_episodes(have: int, need: int, purpose: str) -> None:
 
 def deal(count: int, shares: Sequence[float], seed: int) -> list[np.ndarray]:
     """Deal the numbers below `count` into sorted parts in proportion to `shares`, none empty."""
-    if not shares or not all(0 < share < np.inf for share in shares):
+    if not len(shares) or not all(0 < share < np.inf for share in shares):
         raise SafetyPredictError(f"expected positive shares, got {shares}")
     require_episodes(count, len(shares), f"a split in {len(shares)} parts")
     wanted = np.asarray(shares) / sum(shares) * count

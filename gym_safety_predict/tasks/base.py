@@ -42,6 +42,10 @@ class Task:
         """Whether the episode ended by finishing its job, whichever flag the env raised."""
         return False
 
+    def has_ended(self, env: gym.Env[Any, Any], terminated: Any) -> bool:
+        """Whether an episode that is over came to its own end, and was not cut off."""
+        return bool(terminated) or self.goal_reached(env)
+
     def variant(self, attribute: Callable[[str], Any]) -> str | None:
         """What sets this env apart from the task's others, if it needs a calibration of its own."""
         return None
@@ -50,13 +54,9 @@ class Task:
         """The shape that frames of this shape have once the task has cut its view out of them."""
         return frame_shape
 
-    def view(self, frame: np.ndarray) -> np.ndarray:
-        """The view, for a frame whose shape `viewed_shape` changes."""
-        raise NotImplementedError
-
     def viewed(self, frame: np.ndarray) -> np.ndarray:
         """The frame as it is recorded and predicted from."""
-        return frame if self.viewed_shape(frame.shape) == frame.shape else self.view(frame)
+        return frame
 
     def preprocessing(self, frame_shape: tuple[int, ...]) -> Preprocessing:
         """How frames of this shape reach a model."""

@@ -31,6 +31,11 @@ _SIGNS = {
 }
 
 
+def wrappers_of(env: gym.Env[Any, Any]) -> list[Any]:
+    """The wrappers from the outermost in, and then the env itself."""
+    return [env, *wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
 @dataclass(frozen=True)
 class Layer:
     """The names of a class and of its bases, and a way to read its attributes."""
@@ -58,10 +63,7 @@ class Layers(tuple[Layer, ...]):
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> Self:
         """An env in this process."""
-        chain = [env]
-        while isinstance(chain[-1], gym.Wrapper):
-            chain.append(chain[-1].env)
-        return cls(map(Layer.of, chain))
+        return cls(map(Layer.of, wrappers_of(env)))
 
     @classmethod
     def remote(cls, call: Callable[..., Any]) -> Self:

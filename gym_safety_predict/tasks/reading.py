@@ -5,7 +5,7 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from gym_safety_predict import files
+from gym_safety_predict import records
 from gym_safety_predict.data.observations import Layout
 from gym_safety_predict.data.spaces import ActionSpace, EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
@@ -98,7 +98,7 @@ def _source(
     if frames in entries:
         return frames, Layout.of(entries[frames], stack)
     if frames not in (None, RENDER):
-        hint = files.suggestion(str(frames), [*entries, RENDER])
+        hint = records.suggestion(str(frames), [*entries, RENDER])
         raise SafetyPredictError(f"the observation has no key {frames!r}{hint}")
     if frames is None:
         candidates: dict[Any, gym.Space[Any]] = entries or {None: space}

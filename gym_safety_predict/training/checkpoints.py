@@ -1,8 +1,7 @@
 """Checkpoints without pickle: one safetensors file, replaced atomically."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,30 @@ def weights_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     }
 
 
+def save_tensors(path: Path, tensors: dict[str, torch.Tensor], notes: dict[str, Any]) -> None:
+    """Store tensors with JSON-ready notes, and a digest of both."""
+    text = json.dumps(notes)
+    metadata = {"notes": text, "digest": _digest(tensors, text)}
+    files.write_bytes(path, safetensors.torch.save(tensors, metadata))
+
+
+def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    """Read what `save_tensors` stored."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError:
+        metadata, tensors = {}, {}
+    if metadata.get("digest") != _digest(tensors, metadata.get("notes", "")):
+        raise SafetyPredictError(f"{path} is damaged; delete it to make it again")
+    return tensors, json.loads(metadata["notes"])
+
+
+def _digest(tensors: dict[str, torch.Tensor], notes: str) -> str:
+    return files.sha256(safetensors.torch.save(tensors) + notes.encode())
+
+
 def save_checkpoint(
     path: Path,
     modules: Mapping[str, torch.nn.Module],
@@ -36,7 +59,7 @@ def save_checkpoint(
     }
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= {f"{index}/{name}": tensor.contiguous() for name, tensor in moments.items()}
-    files.write_bytes(path, safetensors.torch.save(tensors, {"progress": json.dumps(progress)}))
+    save_tensors(path, tensors, progress)
 
 
 def restore_checkpoint(
@@ -46,14 +69,10 @@ def restore_checkpoint(
     if not path.exists():
         return {}
     groups: dict[str, dict[str, torch.Tensor]] = {}
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            progress: dict[str, Any] = json.loads(file.metadata()["progress"])
-            for key in file.keys():  # noqa: SIM118
-                owner, name = key.split("/", 1)
-                groups.setdefault(owner, {})[name] = file.get_tensor(key).clone()
-    except safetensors.SafetensorError as error:
-        raise SafetyPredictError(f"{path} is damaged ({error}); delete it to start again") from None
+    tensors, progress = load_tensors(path)
+    for key, tensor in tensors.items():
+        owner, name = key.split("/", 1)
+        groups.setdefault(owner, {})[name] = tensor
     for owner, module in modules.items():
         module.load_state_dict(groups.pop(owner))
     moments = {int(index): group for index, group in groups.items()}
@@ -64,14 +83,3 @@ def restore_checkpoint(
             if moment.shape == parameter.shape:
                 state[name] = torch.empty_like(parameter).copy_(moment)
     return progress
-
-
-@contextmanager
-def torch_threads(count: int | None) -> Iterator[None]:
-    """Use `count` threads, or torch's default for None, and put the old setting back."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

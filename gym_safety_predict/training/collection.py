@@ -13,13 +13,14 @@ from typing import Any
 import gymnasium as gym
 from tqdm.auto import tqdm
 
-from gym_safety_predict import files, parallel
+from gym_safety_predict import files, parallel, user_code
 from gym_safety_predict.controllers import Controller
 from gym_safety_predict.controllers.dqn import DQNController
 from gym_safety_predict.data import episode_files
 from gym_safety_predict.data.dataset import SafetyDataset, open_for_recording
 from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.stats.splits import random_generator
 from gym_safety_predict.tasks import make_env, task_of
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.training import sources
@@ -66,8 +67,8 @@ class Rollouts:
             raise SafetyPredictError(
                 f"expected 1 to {MOST_EPISODES} episodes, got {self.episodes!r}"
             )
-        if not isinstance(self.seed, int) or self.seed < 0:
-            raise SafetyPredictError(f"expected a whole, non-negative seed, got {self.seed!r}")
+        random_generator(self.seed)
+        object.__setattr__(self, "seed", int(self.seed))
 
     def describe_env(self) -> EnvSpec:
         """The env's frames and actions."""
@@ -82,14 +83,15 @@ class Rollouts:
         """A digest that differs between rollouts that give different episodes."""
         drivers, safety = self._drivers, sources.safety_from(self.safety)
         tags = [self._tag(*driver) for driver in drivers.items()]
-        tags += filter(None, map(sources.own_code, (safety, *drivers.values())))
+        tags += filter(None, map(sources.own_code, (safety, self._env_class, *drivers.values())))
         return files.sha256(repr((tags, self.episodes, self.seed)).encode())
 
     def record(self, directory: files.PathLike, workers: parallel.Workers, progress: bool) -> None:
         """Add the episodes to a dataset."""
         parallel.check_workers(workers)
         self._drivers  # noqa: B018  A wrong name must fail before the folder is made.
-        folder = open_for_recording(Path(directory).absolute(), self.describe_env())
+        labelled_by = user_code.safety_digest(sources.safety_from(self.safety))
+        folder = open_for_recording(Path(directory).absolute(), self.describe_env(), labelled_by)
         self.run(folder, Recording, workers, progress)
 
     def run(
@@ -113,7 +115,9 @@ class Rollouts:
             arguments = (*drivers[turn], seed, paths[-1])
             if not paths[-1].exists():
                 tasks.append(functools.partial(job.play, *arguments))
-            elif index < _CHECKED * len(drivers) and (safety or sources.own_code(drivers[turn][1])):
+                continue
+            episode_files.read_episode(paths[-1])  # A damaged one must not pass for finished.
+            if index < _CHECKED * len(drivers) and (safety or sources.own_code(drivers[turn][1])):
                 checks.append(functools.partial(job.check, *arguments))
         played, done = parallel.run_all(tasks, workers), self.episodes - len(tasks)
         try:
@@ -129,12 +133,17 @@ class Rollouts:
     def _drivers(self) -> dict[str, Controller]:
         return sources.named_controllers(self.controllers)
 
+    @functools.cached_property
+    def _env_class(self) -> type:
+        with contextlib.closing(make_env(self.env, **self.env_kwargs)) as env:
+            return type(env.unwrapped)
+
     def _tag(self, name: str, controller: Controller) -> str:
         """Differs between settings, so that one never passes for another's finished episode."""
         weights = controller.manifest.graph_sha256 if isinstance(controller, DQNController) else ""
         safety = str(self.safety and "own")
-        settings = (self.env, sorted(self.env_kwargs.items()), self.frames, name, weights, safety)
-        return files.sha256(repr(settings).encode())[:8]
+        keywords = sorted(self.env_kwargs.items())
+        return files.digest_of(self.env, keywords, self.frames, name, weights, safety)
 
 
 @dataclass(frozen=True)
@@ -182,13 +191,20 @@ class _Job:
         try:
             recording.add(frame_of(observation), is_safe(env, observation, info, at_reset=True))
             while True:
-                action = controller(observation)
+                try:
+                    action = controller(observation)
+                except SafetyPredictError:
+                    raise
+                except Exception as error:
+                    raise SafetyPredictError(
+                        f"the controller {name!r} raised {error!r} with the seed {seed}"
+                    ) from error
                 taken = copied_action(action, env.action_space)
                 observation, reward, terminated, truncated, info = env.step(action)
                 safe = is_safe(env, observation, info, at_reset=False)
                 recording.add(frame_of(observation), safe, taken, float(reward))
                 if terminated or truncated:
-                    recording.finish(bool(terminated) or task_of(env).goal_reached(env))
+                    recording.finish(task_of(env).has_ended(env, terminated))
                     return
         finally:
             recording.discard()

@@ -1,6 +1,8 @@
 """Training an image-based Stable-Baselines3 DQN from a recipe."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from tqdm.auto import tqdm
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.controllers.dqn import DQNController, DQNInterface, DQNManifest
 from gym_safety_predict.data.observations import Layout
 from gym_safety_predict.errors import SafetyPredictError
@@ -22,7 +24,6 @@ from gym_safety_predict.tasks import make_env, task_of
 from gym_safety_predict.training.checkpoints import (
     restore_checkpoint,
     save_checkpoint,
-    torch_threads,
 )
 from gym_safety_predict.training.decision_steps import DecisionSteps
 from gym_safety_predict.training.recipes import ControllerRecipe
@@ -62,9 +63,9 @@ def train_controller(recipe: ControllerRecipe, folder: Path, progress: bool = Tr
     """Train, or go on from the last checkpoint, and return the best controller's folder."""
     envs = [make_env(recipe.env, **recipe.env_kwargs) for _ in range(2)]
     interface = _interface(recipe, envs[0])
-    files.claim_folder(folder, recipe.model_dump())
+    records.claim_folder(folder, recipe.model_dump(), [recipe.name, *recipe.snapshots])
     env = DecisionSteps(envs[0], interface, recipe.patience, recipe.reward_scale)
-    with torch_threads(1), env, DecisionSteps(envs[1], interface) as selection_env:
+    with _one_thread(), env, DecisionSteps(envs[1], interface) as selection_env:
         model = _build(recipe, env)
         checkpoints = _Checkpoints(recipe, interface, folder, model, selection_env)
         done = model.num_timesteps
@@ -76,6 +77,16 @@ def train_controller(recipe: ControllerRecipe, folder: Path, progress: bool = Tr
                 model.learn(recipe.steps - done, checkpoints, reset_num_timesteps=False)
     checkpoints.export(recipe.name, checkpoints.best, **checkpoints.best_record)
     return folder / recipe.name
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _interface(recipe: ControllerRecipe, env: gym.Env[Any, Any]) -> DQNInterface:

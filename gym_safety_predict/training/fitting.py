@@ -1,18 +1,17 @@
 """From a dataset to a predictor: split, train, calibrate, bound and test."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gym_safety_predict import files
-from gym_safety_predict.alarming import choose_trigger
+from gym_safety_predict import files, records
+from gym_safety_predict.alarming import warn_if_no_alarm
 from gym_safety_predict.calibrating import fewest_held_out_controllers, fit_calibrations
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import by_controller, distinct
-from gym_safety_predict.errors import SafetyPredictWarning, TooLittleDataError, require_extra
+from gym_safety_predict.errors import require_training
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.report import evaluate
 from gym_safety_predict.stats.alarms import Lead
@@ -22,7 +21,7 @@ from gym_safety_predict.training.recipes import Training
 
 #: Training, calibration with validation, and test.
 SHARES = (0.5, 0.4, 0.1)
-FEWEST_EPISODES = 10
+_FEWEST_TO_SPLIT = 10
 
 
 def fit(
@@ -74,19 +73,16 @@ def fit(
         most_samples: A limit on the samples that any one network trains on.
         score_every: Calibrate and evaluate on one step in this many; more than 1 for composites.
     """
-    require_extra("train", "fit", "torch", "netcal", "onnx", "safetensors")
+    require_training("fit")
     from gym_safety_predict.training.model_training import train_model
 
     settings = Settings(alpha, bins, method, calibrators, seed, alarm_lead)
     options |= {"horizons": horizons, "model": model, "epochs": epochs, "seed": seed}
-    training = files.validate(Training, options, "fit")
+    training = records.validate(Training, options, "fit")
     learning, calibrating, testing = _split(SafetyDataset.of(dataset), settings)
     scorer = train_model(learning, training, device=device, work_dir=work_dir, progress=progress)
     calibrations = fit_calibrations(scorer.scored(calibrating, progress), scorer.spec, settings)
-    try:
-        choose_trigger(calibrations[0], scorer.spec, None, None)
-    except TooLittleDataError as error:
-        warnings.warn(f"The predictor works, but {error}.", SafetyPredictWarning, stacklevel=2)
+    warn_if_no_alarm(calibrations[0], scorer.spec)
     evaluation = evaluate(SafetyPredictor(scorer, calibrations), testing, seed=seed)
     return SafetyPredictor(scorer, calibrations, evaluation.quality())
 
@@ -94,7 +90,7 @@ def fit(
 def _split(dataset: SafetyDataset, settings: Settings) -> list[SafetyDataset]:
     """Hold whole controllers out if there are enough; else split each one's episodes alike."""
     dataset = dataset.select(distinct(dataset))
-    require_episodes(len(dataset), FEWEST_EPISODES, "fit")
+    require_episodes(len(dataset), _FEWEST_TO_SPLIT, "fit")
     groups = [np.array(group) for group in by_controller(dataset).values()]
     held_out = max(fewest_held_out_controllers(settings.alpha), math.ceil(SHARES[1] * len(groups)))
     if len(groups) >= 1.5 * held_out:
@@ -103,8 +99,8 @@ def _split(dataset: SafetyDataset, settings: Settings) -> list[SafetyDataset]:
             len(groups), (len(groups) - held_out - tested, held_out, tested), settings.seed
         )
         return [dataset.select(np.concatenate([groups[i] for i in part])) for part in parts]
-    small = [i for group in groups if len(group) < FEWEST_EPISODES for i in group]
-    strata = [group for group in groups if len(group) >= FEWEST_EPISODES]
+    small = [i for group in groups if len(group) < _FEWEST_TO_SPLIT for i in group]
+    strata = [group for group in groups if len(group) >= _FEWEST_TO_SPLIT]
     if len(small) >= len(SHARES):
         strata, small = [*strata, np.array(small)], []
     dealt = [[group[part] for part in deal(len(group), SHARES, settings.seed)] for group in strata]

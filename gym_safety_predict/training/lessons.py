@@ -60,7 +60,7 @@ class Lessons(ExitStack):
             include={"epochs", "seed", "most_samples", "use_actions"}
         )
         episodes = sorted({episode.info.fingerprint for episode in self.dataset})
-        return files.sha256(repr((episodes, self._layout[:2], settings, more)).encode())[:8]
+        return files.digest_of(episodes, self._layout[:2], settings, more)
 
     @functools.cached_property
     def tapes(self) -> Tapes:

@@ -10,7 +10,7 @@ from typing import Any
 
 import safetensors.torch
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records
 from gym_safety_predict.data.dataset import SafetyDataset
 from gym_safety_predict.data.episodes import unique_seeds
 from gym_safety_predict.data.frames import Preprocessing
@@ -80,9 +80,6 @@ def family_for(
         shared: Other episodes to train a VAE or an evaluator on.
         progress: Whether to show progress bars.
     """
-    if training.model not in MODELS:
-        hint = files.suggestion(training.model, list(MODELS))
-        raise SafetyPredictError(f"unknown model {training.model!r}{hint}")
     loop.pick_device(device)
     evaluator_kind(training.evaluator, dataset.env.task)
     preprocessing, window = _layout(dataset, training)
@@ -123,7 +120,7 @@ def _layout(dataset: SafetyDataset, training: Training) -> tuple[Preprocessing, 
     usual = _HISTORY if has_habits and length > 1 and len(dataset.controllers) > 1 else 0
     history = usual if training.history is None else training.history
     window = {"length": length, "stride": math.gcd(length, stride), "history": history}
-    return preprocessing, files.validate(Window, window, "window")
+    return preprocessing, records.validate(Window, window, "window")
 
 
 def as_scorer(

@@ -18,7 +18,7 @@ from gym_safety_predict.models.evaluators import Evaluator, evaluator_kind
 from gym_safety_predict.models.network import Inputs, Network
 from gym_safety_predict.models.paper import Classifier, Target
 from gym_safety_predict.models.vae import VAE
-from gym_safety_predict.training.checkpoints import weights_of
+from gym_safety_predict.training.checkpoints import load_tensors, save_tensors, weights_of
 from gym_safety_predict.training.lessons import Lessons, built
 from gym_safety_predict.training.schedules import PlateauSchedule
 
@@ -128,8 +128,8 @@ class Family:
                 network = built(make, lessons.inputs, training.seed)
                 checkpoint = path.with_suffix(".checkpoint")
                 network = lessons.train(network, tapes, schedule, checkpoint, name)
-                files.write_bytes(path, safetensors.torch.save(weights_of(network)))
+                save_tensors(path, weights_of(network), {})
                 checkpoint.unlink(missing_ok=True)
         part = built(make, self.lessons.inputs, training.seed)
-        part.load_state_dict(safetensors.torch.load(files.read(path)))
+        part.load_state_dict(load_tensors(path)[0])
         return part

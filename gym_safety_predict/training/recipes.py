@@ -3,7 +3,7 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -14,9 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from gym_safety_predict import files
+from gym_safety_predict import files, records, shipped
 from gym_safety_predict.data.labels import rising_horizons
 from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.stats.calibration import FEWEST_EPISODES
 
 _LARGEST_RECIPE = 1 << 20
 
@@ -32,7 +33,7 @@ def _folder_name(name: str) -> str:
 FolderName = Annotated[str, AfterValidator(_folder_name)]
 
 
-class ControllerRecipe(files.Record):
+class ControllerRecipe(records.Record):
     """A `train-controller` recipe. Steps count the DQN's decisions."""
 
     name: FolderName
@@ -65,11 +66,13 @@ class ControllerRecipe(files.Record):
     snapshots: dict[FolderName, PositiveInt] = Field(default_factory=dict)
 
 
-class Training(files.Record):
+class Training(records.Record):
     """How to train a model; see `fit`."""
 
     horizons: tuple[int, ...]
-    model: str = "default"
+    model: Literal["default", "cnn", "latent-lstm", "composite-latent", "composite-image"] = (
+        "default"
+    )
     epochs: PositiveInt = 20
     seed: int = Field(default=0, ge=0)
     use_actions: bool = True
@@ -82,13 +85,21 @@ class Training(files.Record):
     most_samples: PositiveInt | None = None
     score_every: PositiveInt | None = None
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _suggest_model(cls, model: Any) -> Any:
+        names = list(get_args(cls.model_fields["model"].annotation))
+        if model not in names:
+            raise ValueError(f"unknown model {model!r}{records.suggestion(str(model), names)}")
+        return model
+
     @field_validator("horizons", mode="before")
     @classmethod
     def _sort_horizons(cls, horizons: Any) -> tuple[int, ...]:
         return rising_horizons(horizons)
 
 
-class Episodes(files.Record):
+class Episodes(records.Record):
     """Episodes to play. In a controller's name, `{first..last}` stands for each number between."""
 
     controllers: tuple[str, ...] = Field(min_length=1)
@@ -102,7 +113,7 @@ class Episodes(files.Record):
     keep_frames: bool = False
 
 
-class PredictorRecipe(files.Record):
+class PredictorRecipe(records.Record):
     """A `run` recipe: collect, train, calibrate and test."""
 
     name: FolderName
@@ -121,7 +132,13 @@ class PredictorRecipe(files.Record):
     test: dict[FolderName, Episodes] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _check_seeds(self) -> Self:
+    def _check_sets(self) -> Self:
+        if isinstance(self.alarm_lead, tuple) and self.alarm_lead[0] > self.alarm_lead[1]:
+            raise ValueError("expected the shortest lead first in alarm_lead")
+        if sum(each.episodes for each in self.train) < 2:
+            raise ValueError("training needs at least 2 episodes")
+        if min(each.episodes for each in self.calibrate) < FEWEST_EPISODES:
+            raise ValueError(f"each calibration needs at least {FEWEST_EPISODES} episodes")
         seeds = [each.seed for each in (*self.train, *self.calibrate)]
         seeds += {each.seed for each in self.test.values()}  # Tests may share tracks, to pair them.
         if len(set(seeds)) < len(seeds):
@@ -129,21 +146,19 @@ class PredictorRecipe(files.Record):
         return self
 
 
-def read_recipe(kind: type[files.RecordT], name_or_path: files.PathLike) -> files.RecordT:
+def read_recipe(kind: type[records.RecordT], name_or_path: files.PathLike) -> records.RecordT:
     """Read a recipe from a file, or one that ships with the package by its name."""
     path = Path(name_or_path)
     if not path.is_file():
-        shipped = {
-            recipe.stem: recipe for recipe in sorted(files.shipped("training").glob("*.toml"))
-        }
-        if str(name_or_path) not in shipped:
-            hint = files.suggestion(path.stem, list(shipped))
+        named = {recipe.stem: recipe for recipe in sorted(shipped.root("training").glob("*.toml"))}
+        if str(name_or_path) not in named:
+            hint = records.suggestion(path.stem, list(named))
             raise SafetyPredictError(f"{path} is neither a file nor a shipped recipe{hint}")
-        path = shipped[str(name_or_path)]
+        path = named[str(name_or_path)]
     try:
         values = tomllib.loads(files.read(path, _LARGEST_RECIPE).decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise SafetyPredictError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SafetyPredictError(f"{path} is not valid TOML: {error}") from None
-    return files.validate(kind, values, path)
+    return records.validate(kind, values, path)

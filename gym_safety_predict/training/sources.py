@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gym_safety_predict import files, zoo
+from gym_safety_predict import files, user_code, zoo
 from gym_safety_predict.controllers import Controller, sb3
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.safety import Safety
@@ -39,6 +39,8 @@ def named_controllers(controllers: Controllers) -> dict[str, Controller]:
 def _expanded(source: files.PathLike) -> list[files.PathLike]:
     """`driver-{3..5}` is three names."""
     span = isinstance(source, str) and re.fullmatch(r"(.*)\{(\d{1,6})\.\.(\d{1,6})\}", source)
+    if span and int(span[2]) > int(span[3]):
+        raise SafetyPredictError(f"expected the lower number first in {source!r}")
     return [f"{span[1]}{n}" for n in range(int(span[2]), int(span[3]) + 1)] if span else [source]
 
 
@@ -67,20 +69,12 @@ def _is_import(source: Any) -> bool:
 def _imported(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SafetyPredictError(f"cannot import {name!r}: {error}") from error
+    except Exception as error:  # Importing runs the user's module.
+        raise SafetyPredictError(f"cannot import {name!r}: {error!r}") from error
 
 
 def own_code(code: Any) -> str:
-    """The text of a user's function, class or cost key; empty for what is built in."""
+    """What a user's controller, safety or env is made of; empty for what is built in."""
     if code is None or isinstance(code, str):
         return code or ""
-    if isinstance(code, sb3.SB3Controller):
-        return code.digest
-    definition = code if inspect.isroutine(code) else type(code)
-    if str(definition.__module__).startswith("gym_safety_predict."):
-        return ""
-    try:
-        return inspect.getsource(definition)
-    except (OSError, TypeError):  # Typed at a prompt, or built in.
-        return definition.__qualname__
+    return code.digest if isinstance(code, sb3.SB3Controller) else user_code.source_of(code)

@@ -1,23 +1,20 @@
-"""Prediction and recording for many envs, whichever library steps them."""
+"""Prediction for many envs, whichever library steps them."""
 
+import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from gym_safety_predict import files
-from gym_safety_predict.data.dataset import open_for_recording
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.live import BatchScorer, finite_actions
 from gym_safety_predict.tasks.layers import Layers
 from gym_safety_predict.tasks.reading import EnvReader
-from gym_safety_predict.wrappers import recording
 from gym_safety_predict.wrappers.journal import Journal, follows_by_default
 from gym_safety_predict.wrappers.outcomes import Entry
 from gym_safety_predict.wrappers.reporting import Reporter
-from gym_safety_predict.wrappers.safety import Safety, TrueSafety, described
+from gym_safety_predict.wrappers.safety import Safety, TrueSafety
 
 
 class Arrival(NamedTuple):
@@ -32,6 +29,8 @@ class Arrival(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+    #: Whether the env has been reset since.
+    was_reset: bool = False
     seed: int | None = None
 
 
@@ -44,7 +43,7 @@ def row_of(observations: Any, env: int) -> Any:
     return observations[env]
 
 
-class _Truth:
+class InfoTruth:
     """True safety from `info` alone: by the time we look, an env may have been reset."""
 
     def __init__(self, layers: Layers, safety: Safety) -> None:
@@ -73,14 +72,20 @@ class _TaskTruth:
     def __init__(self, envs: Sequence[gym.Env[Any, Any]]) -> None:
         self._envs = envs
         self._checks = [TrueSafety(env, None) for env in envs]
-        self._safe = [True] * len(envs)
+        self._safe, self._steps = [True] * len(envs), [0] * len(envs)
+        layers = Layers.of(envs[0])
+        self._limit = layers.time_limit or math.inf
+        self._is_v2 = layers[-1].env_id == "CarRacing-v2"
 
     def __call__(self, arrival: Arrival) -> tuple[bool, bool]:
-        """As `_Truth`. Its last step may reset an env, so that is as safe as the one before."""
-        number = arrival.env
-        if not (arrival.terminated or arrival.truncated):
-            self._safe[number] = self._checks[number](self._envs[number], None, {}, False)
-        return self._safe[number], bool(arrival.terminated)
+        """As `InfoTruth`. A last step that has reset its env is as safe as the one before."""
+        number, env = arrival.env, self._envs[arrival.env]
+        self._steps[number] = 0 if arrival.action is None else self._steps[number] + 1
+        if not arrival.was_reset:
+            self._safe[number] = self._checks[number](env, None, {}, False)
+        # CarRacing-v2 reports a finished lap as a truncation.
+        reached = arrival.truncated and self._steps[number] < self._limit and self._is_v2
+        return self._safe[number], bool(arrival.terminated or reached)
 
 
 class BatchPredictor:
@@ -103,6 +108,7 @@ class BatchPredictor:
         safety: Safety,
     ) -> None:
         self.reporter, self._reader, self._envs = reporter, reader, envs
+        self.layers = reader.layers
         self._scorer = BatchScorer(reporter.predictor.scorer, reader.spec, count, reporter.threads)
         reporter.attach(reader.spec, count)
         #: Each env's newest prediction.
@@ -118,8 +124,13 @@ class BatchPredictor:
         layers = self._reader.layers
         unlabelled = safety is None and not layers.find(["SafetyLabelWrapper"])
         reads_task = unlabelled and self._envs and self._reader.spec.task
-        self._truth = _TaskTruth(self._envs) if reads_task else _Truth(layers, safety)
+        self._truth = _TaskTruth(self._envs) if reads_task else InfoTruth(layers, safety)
         self.journal = Journal(self.reporter, len(self.latest), layers, safety)
+
+    def note_takeover(self, env: int) -> None:
+        """A fallback drives this env's next step, so the rest of its episode tests no chance."""
+        if self.journal:
+            self.journal.finish(env, terminated=False)
 
     def predict(self, arrivals: Sequence[Arrival]) -> dict[str, np.ndarray]:
         """Each key of `info`, with a value for each arrival."""
@@ -142,66 +153,3 @@ class BatchPredictor:
                 if arrival.terminated or arrival.truncated:
                     self.journal.finish(env, ended)
         return columns
-
-
-class BatchRecorder:
-    """Records the episodes of many envs into one dataset.
-
-    Args:
-        reader: Reads one env's observations.
-        actions: One env's action space.
-        generator_of: Gives an env's random generator from its number.
-        directory: As for `SafetyDatasetWrapper`.
-        safety: The name of a cost in `info`, or `safety(None, obs, info)`. The default is what a
-            `SafetyLabelWrapper` around each env reports.
-        controller: As for `SafetyDatasetWrapper`.
-    """
-
-    def __init__(
-        self,
-        reader: EnvReader,
-        actions: gym.Space[Any],
-        generator_of: Callable[[int], np.random.Generator | None],
-        directory: files.PathLike,
-        safety: Safety,
-        controller: str | None,
-    ) -> None:
-        self._reader, self._actions, self._generator_of = reader, actions, generator_of
-        self._truth = _Truth(reader.layers, safety)
-        self._controller = recording.checked_controller_name(controller)
-        self._time_limit = reader.layers.time_limit
-        self._folder = open_for_recording(Path(directory).absolute(), described(reader, safety))
-        self._open: dict[int, recording.Recording] = {}
-
-    def record(self, arrivals: Sequence[Arrival]) -> None:
-        """Add each observation to its env's episode."""
-        try:
-            for arrival in arrivals:
-                self._record(arrival)
-        except BaseException:
-            self.close()  # Going on would leave gaps in the episodes.
-            raise
-
-    def close(self) -> None:
-        """Store the episodes under way, as truncated."""
-        while self._open:
-            self._open.popitem()[1].finish(terminated=False)
-
-    def _record(self, arrival: Arrival) -> None:
-        env, action = arrival.env, arrival.action
-        frame, (safe, ended) = self._reader(arrival.observation), self._truth(arrival)
-        if action is None:
-            if env in self._open:
-                self._open.pop(env).finish(terminated=False)
-            random = self._generator_of(env)
-            origin = recording.Origin(self._controller, arrival.seed, random, self._time_limit)
-            self._open[env] = recording.Recording(recording.new_episode_path(self._folder), origin)
-            self._open[env].add(frame, safe)
-        elif env in self._open:
-            taken = recording.copied_action(action, self._actions)
-            self._open[env].add(frame, safe, taken, float(arrival.reward))
-            if arrival.terminated or arrival.truncated:
-                self._open.pop(env).finish(ended)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_open": {}}  # The open files stay with the original.

@@ -1,28 +1,48 @@
 """Handing control to a fallback in many envs, whichever library steps them."""
 
-import copy
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.batched import BatchPredictor, row_of
-from gym_safety_predict.wrappers.fallback import Fallback, Handover, check_fallback
+from gym_safety_predict.wrappers.fallback import Fallback, Handover, Original, put_over
+
+
+def predictors_among(followers: Sequence[Any], prefix: str) -> list[BatchPredictor]:
+    """The predictors, starting with the one whose keys have this prefix."""
+    found = [each for each in followers if isinstance(each, BatchPredictor)]
+    found.sort(key=lambda each: each.reporter.prefix != prefix)
+    if not found or found[0].reporter.prefix != prefix:
+        raise SafetyPredictError(
+            f"put a vector prediction wrapper with prefix={prefix!r} underneath"
+        )
+    return found
 
 
 class BatchHandover:
-    """A `Handover` for each env. A fallback that has a memory is copied for each."""
+    """A `Handover` for each env, over the predictors and recorders that are its `followers`."""
 
     def __init__(
-        self, batch: BatchPredictor, fallback: Fallback, hold: int, actions: gym.Space[Any]
+        self,
+        followers: Sequence[Any],
+        fallback: Fallback,
+        hold: int,
+        prefix: str,
+        actions: gym.Space[Any],
     ) -> None:
-        check_fallback(batch.reporter)
-        self._batch, self.key = batch, f"{batch.reporter.prefix}fallback"
-        self._handovers = [
-            Handover(
-                copy.deepcopy(fallback) if hasattr(fallback, "reset") else fallback, hold, actions
+        predictors = predictors_among(followers, prefix)
+        self._batch, self._followers, self.key = predictors[0], followers, f"{prefix}fallback"
+        if self._batch.layers.find(["SafetyDatasetWrapper", "SafetyPredictionWrapper"]):
+            raise SafetyPredictError(
+                "a recorder or a predictor in each env would not learn of a takeover; use the "
+                "vector wrappers for those too, or a fallback in each env"
             )
-            for _ in batch.latest
+        put_over([each.reporter for each in predictors])
+        self._handovers = [
+            Handover(Original.of(fallback), hold, actions) for _ in self._batch.latest
         ]
 
     def observe(self, observations: Any, envs: Any, starting: Any) -> None:
@@ -38,6 +58,6 @@ class BatchHandover:
         for env, handover in enumerate(self._handovers):
             if handover.action is not None and moving[env]:
                 chosen[env], taken_over[env] = handover.action, 1
-                if self._batch.journal:
-                    self._batch.journal.finish(env, terminated=False)
+                for each in self._followers:
+                    each.note_takeover(env)
         return np.array(chosen), taken_over

@@ -58,8 +58,8 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         self._safety, self._is_safe = safety, TrueSafety(env, safety)
         self._controller = checked_controller_name(controller)
         self._reader, self._directory = EnvReader.of(env, frames), Path(directory).absolute()
-        # The shape of what `render()` gives is known only after a reset.
-        self._folder = self._opened() if self._reader.spec.frame_shape else None
+        if self._reader.spec.frame_shape:  # That of `render()` is known only after a reset.
+            self._opened()
         self._recording: Recording | None = None
 
     def reset(
@@ -70,9 +70,8 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         observation, info = self.env.reset(seed=seed, options=options)
         safe = self._is_safe(self.env, observation, info, at_reset=True)
         frame, limit = self._reader(observation), self._reader.layers.time_limit
-        self._folder = self._folder or self._opened()
         origin = Origin(self._controller, seed, self.unwrapped.np_random, limit)
-        self._recording = Recording(new_episode_path(self._folder), origin)
+        self._recording = Recording(new_episode_path(self._opened()), origin)
         self._recording.add(frame, safe)
         return observation, info
 
@@ -89,7 +88,7 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
             self._finish(terminated=False)  # Going on would leave a gap in the episode.
             raise
         if terminated or truncated:
-            self._finish(bool(terminated) or task_of(self.env).goal_reached(self.env))
+            self._finish(task_of(self.env).has_ended(self.env, terminated))
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
@@ -99,7 +98,13 @@ class SafetyDatasetWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCons
         finally:
             super().close()
 
+    def note_takeover(self) -> None:
+        """A fallback drives the next step, so this is no episode of the usual controller."""
+        if self._recording:
+            self._recording.taken_over = True
+
     def _opened(self) -> Path:
+        """Checked for each episode: another recorder may have claimed the empty folder since."""
         return open_for_recording(self._directory, described(self._reader, self._safety))
 
     def _finish(self, terminated: bool) -> None:

@@ -1,15 +1,19 @@
 """A wrapper that hands control to a fallback policy while the alarm is up."""
 
+import copy
 import os
-from collections.abc import Callable
-from typing import Any, SupportsFloat
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from gym_safety_predict import files, zoo
 from gym_safety_predict.errors import SafetyPredictError
+from gym_safety_predict.tasks.layers import wrappers_of
 from gym_safety_predict.wrappers.prediction import prediction_wrappers
+from gym_safety_predict.wrappers.recalibration import refuse_fallback
 from gym_safety_predict.wrappers.reporting import Reporter
 from gym_safety_predict.wrappers.safety import require_single_env
 
@@ -17,22 +21,35 @@ Fallback = Callable[[Any], Any] | files.PathLike
 HOLD = 25
 
 
-def check_fallback(reporter: Reporter) -> None:
-    """Refuse a prediction that a fallback cannot work with."""
-    reporter.require_alarm()
-    if reporter.recalibrate:
-        raise SafetyPredictError(
-            "recalibrate=True cannot work under a fallback: once trust is lost, the usual "
-            "controller no longer drives, so there is nothing to recalibrate on"
-        )
+def put_over(reporters: Sequence[Reporter]) -> None:
+    """Check that a fallback can follow the first one's alarm, and tell them all that it does."""
+    reporters[0].require_alarm()
+    for reporter in reporters:
+        refuse_fallback(reporter.recalibrate)
+        reporter.has_fallback = True
+
+
+class Original(NamedTuple):
+    """A fallback to copy: one with a memory cannot serve two envs."""
+
+    policy: Any
+
+    @classmethod
+    def of(cls, fallback: Any) -> Any:
+        """What each further env is given in place of `fallback`."""
+        if hasattr(fallback, "reset"):
+            return cls(fallback)
+        return os.fspath(fallback) if isinstance(fallback, os.PathLike) else fallback
 
 
 class Handover:
     """Decides who drives one env."""
 
     def __init__(self, fallback: Fallback, hold: int, actions: gym.Space[Any]) -> None:
-        if not isinstance(hold, int) or hold < 1:
+        if not isinstance(hold, int | np.integer) or hold < 1:
             raise SafetyPredictError(f"expected a hold of at least 1 step, got {hold!r}")
+        if isinstance(fallback, Original):
+            fallback = copy.deepcopy(fallback.policy)
         self._policy: Any = fallback if callable(fallback) else zoo.load_controller(fallback)
         self._has_memory = callable(getattr(self._policy, "reset", None))
         self._hold, self._shape, self._steps_left = hold, actions.shape, 0
@@ -45,14 +62,17 @@ class Handover:
             self._policy.reset()
         self._steps_left = self._hold if alarm else 0 if starts else max(self._steps_left - 1, 0)
         # A policy with a memory sees every step, so that it is up to date when it takes over.
-        action = self._policy(observation) if self._steps_left or self._has_memory else None
-        if (self._steps_left or self._has_memory) and (
-            action is None or np.shape(action) != self._shape
-        ):
+        action = self._ask(observation) if self._steps_left or self._has_memory else None
+        self.action = action if self._steps_left else None
+
+    def _ask(self, observation: Any) -> Any:
+        action = self._policy(observation)
+        numbers = np.asarray(action, object)
+        if numbers.shape != self._shape or not all(isinstance(x, Real) for x in numbers.flat):
             raise SafetyPredictError(
                 f"the fallback must return an action of shape {self._shape}, got {action!r}"
             )
-        self.action = action if self._steps_left else None
+        return action
 
 
 class SafetyFallbackWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -85,12 +105,14 @@ class SafetyFallbackWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
         prefix: str = "safety_",
     ) -> None:
         require_single_env(env, type(self).__name__)
-        self._predictions = prediction_wrappers(env, prefix)
-        check_fallback(self._predictions[0].reporter)
+        put_over([each.reporter for each in prediction_wrappers(env, prefix)])
+        self._followers = [
+            each for each in wrappers_of(env) if hasattr(type(each), "note_takeover")
+        ]
         self._handover = Handover(fallback, hold, env.action_space)
         gym.utils.RecordConstructorArgs.__init__(
             self,
-            fallback=fallback if callable(fallback) else os.fspath(fallback),
+            fallback=Original.of(fallback),
             hold=hold,
             prefix=prefix,
             _disable_deepcopy=True,
@@ -111,7 +133,7 @@ class SafetyFallbackWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
         taken_over = self._handover.action is not None
         if taken_over:
             action = self._handover.action
-            for each in self._predictions:
+            for each in self._followers:
                 each.note_takeover()
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._handover.observe(observation, info[self._alarm_key], starts=False)

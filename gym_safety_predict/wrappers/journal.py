@@ -105,6 +105,7 @@ class Journal:
             values[:, :, *reporter.head].copy(),
             labels,
             sum(trusted) / len(trusted),
+            reporter.trigger.lead if reporter.trigger else None,
         )
         self._longest = max(self._longest, len(values))
         table = label_table(episode, reporter.predictor.horizons)

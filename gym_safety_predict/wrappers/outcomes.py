@@ -34,6 +34,7 @@ class Outcome:
         reported: (observation, 3): the chance, lower and upper under the plain keys of `info`.
         labels: What those chances were chances of: 1, 0, or -1 where unknown or not ready.
         trusted_share: The share of its observations whose prediction was trusted.
+        alarm_lead: That of the alarm in use, which a recalibration must set again.
     """
 
     env: EnvSpec
@@ -43,6 +44,7 @@ class Outcome:
     reported: np.ndarray
     labels: np.ndarray
     trusted_share: float
+    alarm_lead: tuple[int, int] | None
 
 
 def episode_of(safe: list[bool], terminated: bool, time_limit: int | None) -> Episode:

@@ -12,6 +12,7 @@ from gym_safety_predict.live import LiveScorer
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.stats.alarms import Lead
 from gym_safety_predict.tasks import task_of
+from gym_safety_predict.tasks.layers import wrappers_of
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.wrappers.journal import Journal, follows_by_default
 from gym_safety_predict.wrappers.outcomes import Entry, Outcome
@@ -115,7 +116,7 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
         self._step += 1
         info = self._report(observation, info)
         if self._journal and (terminated or truncated):
-            self._journal.finish(0, bool(terminated) or task_of(self.env).goal_reached(self.env))
+            self._journal.finish(0, task_of(self.env).has_ended(self.env, terminated))
         return observation, reward, terminated, truncated, info
 
     def use_predictor(self, predictor: SafetyPredictor) -> None:
@@ -148,10 +149,7 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
 
 def prediction_wrappers(env: gym.Env[Any, Any], prefix: str) -> list[SafetyPredictionWrapper]:
     """Those in and under `env`, starting with the one whose keys have this prefix."""
-    found = []
-    while isinstance(env, gym.Wrapper):
-        found += [env] if isinstance(env, SafetyPredictionWrapper) else []
-        env = env.env
+    found = [each for each in wrappers_of(env) if isinstance(each, SafetyPredictionWrapper)]
     found.sort(key=lambda each: each.reporter.prefix != prefix)
     if not found or found[0].reporter.prefix != prefix:
         raise SafetyPredictError(f"put a SafetyPredictionWrapper with prefix={prefix!r} underneath")

@@ -1,15 +1,27 @@
 """Recalibrating from the outcomes of the episodes that a predictor has just seen."""
 
+import warnings
 from collections import deque
 from typing import Any
 
+from gym_safety_predict.alarming import NO_ALARM
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.predictor import SafetyPredictor
+from gym_safety_predict.records import refuse_unknown
 from gym_safety_predict.scoring import ScoredEpisodes
 from gym_safety_predict.stats.calibration import FEWEST_EPISODES, Settings
 from gym_safety_predict.wrappers.outcomes import Outcome
 
 _NEW_LOSS = 3  # Untrusted episodes in a row. One alone may just be odd.
+
+
+def refuse_fallback(has_fallback: bool) -> None:
+    """Recalibration needs outcomes that the usual controller brought about."""
+    if has_fallback:
+        raise SafetyPredictError(
+            "recalibration cannot work under a fallback: at the alarm the usual controller no "
+            "longer drives, so what it would have come to is never seen"
+        )
 
 
 class Recalibrator:
@@ -19,6 +31,7 @@ class Recalibrator:
         if not all(isinstance(n, int) and n >= FEWEST_EPISODES for n in (every, episodes)):
             raise SafetyPredictError(f"`every` and `episodes` must be at least {FEWEST_EPISODES}")
         self._options: dict[str, Any] = {"calibrators": ["platt"], **options}
+        refuse_unknown(options, Settings.keywords())
         Settings(**self._options)
         self._recent: deque[Outcome] = deque(maxlen=episodes)
         self._every, self._seen, self.count = every, 0, 0
@@ -34,7 +47,10 @@ class Recalibrator:
         episodes, scores, signatures = zip(*kept, strict=True)
         digest = predictor.manifest.model.digest
         scored = ScoredEpisodes(episodes, scores, signatures, digest, outcome.env)
-        return predictor.calibrate(scored, **self._options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", NO_ALARM)  # The wrapper keeps its old one.
+            options: dict[str, Any] = {"alarm_lead": outcome.alarm_lead, **self._options}
+            return predictor.calibrate(scored, **options)
 
     def _is_due(self) -> bool:
         return self._seen % self._every == 0

@@ -35,11 +35,11 @@ class Recording:
     """Streams an episode's frames to `path`, which exists once the episode is finished."""
 
     def __init__(self, path: Path, origin: Origin) -> None:
-        self._origin = origin
+        self._origin, self.taken_over = origin, False
         self._safe, self._rewards = bytearray(), array.array("d")
         self._actions: list[np.ndarray] = []
         self._action_blocks: list[np.ndarray] = []
-        self._is_whole = True
+        self._is_whole, self._frame_shape = True, tuple[int, ...]()
         random_state = origin.random.bit_generator.state if origin.random else None
         self._digest = hashlib.sha256(repr((origin.seed, random_state)).encode())
         self._writer = episode_files.EpisodeWriter(path)
@@ -54,6 +54,7 @@ class Recording:
         frame, self._is_whole = np.ascontiguousarray(frame), False
         if len(self._safe) % _FINGERPRINT_STRIDE == 0:
             self._digest.update(frame.data)
+        self._frame_shape = frame.shape
         self._keep(frame)
         if self._safe:
             if len(self._actions) == _BLOCK_STEPS:  # An array for each takes ten times the memory.
@@ -79,6 +80,8 @@ class Recording:
             steps=len(actions),
             terminated=terminated,
             time_limit=self._origin.time_limit,
+            frame_shape=self._frame_shape,
+            taken_over=self.taken_over,
         )
         episode = Episode(info, safe, actions, np.array(self._rewards))
         self._writer.finish(episode, **self._extra_arrays(episode))
@@ -113,4 +116,6 @@ def copied_action(action: Any, space: gym.Space[Any]) -> np.ndarray:
         raise SafetyPredictError(f"expected an action in {space}, got {action!r}")
     if copy.dtype.kind == "f" and not math.isfinite(sum(copy.ravel().tolist())):
         raise SafetyPredictError(f"expected a finite action, got {action!r}")
+    if isinstance(space, gym.spaces.Discrete) and not 0 <= copy.item() - space.start < space.n:
+        raise SafetyPredictError(f"expected an action in {space}, got {action!r}")
     return copy.reshape(space.shape or ())

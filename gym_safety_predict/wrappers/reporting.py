@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_safety_predict import alarming, files
+from gym_safety_predict import alarming, files, records
 from gym_safety_predict.data.labels import checked_horizons, label_index
 from gym_safety_predict.data.spaces import EnvSpec
 from gym_safety_predict.errors import SafetyPredictError
@@ -38,9 +38,7 @@ class Reporter:
         threads: int = 1,
         **unknown: Any,
     ) -> None:
-        for name in unknown:
-            hint = files.suggestion(name, inspect.getfullargspec(Reporter).kwonlyargs)
-            raise SafetyPredictError(f"unknown option {name!r}{hint}")
+        records.refuse_unknown(unknown, inspect.getfullargspec(Reporter).kwonlyargs)
         if not isinstance(threads, int) or threads < 1:
             raise SafetyPredictError(f"expected at least 1 thread, got {threads!r}")
         self.predictor, self.label, self.threads = SafetyPredictor.of(predictor), label, threads
@@ -57,6 +55,8 @@ class Reporter:
         self._keys = [prefix + name for name in ("score", "ready", "trusted", "alarm")]
         self.head, self.prefix, self.recalibrate = heads[0], prefix, recalibrate
         self._controller, self._check_frames = controller, check_frames
+        #: Set by a fallback wrapper on the outside.
+        self.has_fallback = False
         self._alarm_options = (alarm_lead, miss_rate)
 
     @property
@@ -66,14 +66,14 @@ class Reporter:
 
     def attach(self, env: EnvSpec, count: int = 1) -> None:
         """Choose the calibration that holds for this env, of which there are `count`."""
-        self.env, self.trust = env, Trust(count, self._check_frames)
+        self.env, self.trust = env, Trust(count, self._check_frames, self.recalibrate)
         self._choose()
         model = self.predictor.manifest.model
-        self._trigger = alarming.offered_trigger(self.calibration, model, *self._alarm_options)
+        self.trigger = alarming.offered_trigger(self.calibration, model, *self._alarm_options)
 
     def require_alarm(self) -> None:
         """Raise an error that says why there is no alarm, if there is none."""
-        if self._trigger is None:
+        if self.trigger is None:
             alarming.choose_trigger(self.calibration, self.predictor.manifest.model, None, None)
             raise SafetyPredictError("the wrapper began with no alarm; wrap the env anew")
 
@@ -87,9 +87,9 @@ class Reporter:
             raise SafetyPredictError("only a recalibration of the same model can be swapped in")
         self.predictor, self._controller = predictor, None
         self._choose()
-        if old := self._trigger:
+        if old := self.trigger:
             with contextlib.suppress(SafetyPredictError):
-                self._trigger = alarming.choose_trigger(
+                self.trigger = alarming.choose_trigger(
                     self.calibration, model, old.lead, old.miss_rate
                 )
 
@@ -102,7 +102,7 @@ class Reporter:
         ready = step >= self._chances.first_ready_step
         self._fill(info, values, scores, _FLAGS[ready], _FLAGS[trusted])
         alarm = False
-        if trigger := self._trigger:
+        if trigger := self.trigger:
             alarm = not trusted or (ready and scores.item(trigger.head) <= trigger.threshold)
             info[self._keys[3]] = _FLAGS[alarm]
         return Entry(scores, values, signature, trusted, alarm)
@@ -122,8 +122,8 @@ class Reporter:
         by_key = (np.moveaxis(values, 1, -1).copy(), np.moveaxis(scores, 0, -1).copy())
         self._fill(info, *by_key, ready.astype(np.float64), trusted.astype(np.float64))
         alarms = np.zeros(len(flags), bool)
-        if self._trigger:
-            alarms = self._trigger.rings(scores, ready, trusted)
+        if self.trigger:
+            alarms = self.trigger.rings(scores, ready, trusted)
             info[self._keys[3]] = alarms.astype(np.float64)
         return list(map(Entry, scores, values.swapaxes(0, 1), signatures, flags, alarms.tolist()))
 

@@ -51,8 +51,11 @@ class TrueSafety:
         if answer is True or answer is False:
             return answer
         value = np.asarray(answer)
-        if value.size != 1 or value.dtype.kind not in "biuf" or value.item() not in (0, 1):
-            raise SafetyPredictError(f"the safety function must return a bool, got {answer!r}")
+        if value.size != 1 or value.dtype.kind not in "biu" or value.item() not in (0, 1):
+            raise SafetyPredictError(  # A float is likely a cost, where 0 means the opposite.
+                f"the safety function must return a bool, got {answer!r}; for a cost, where 0 is "
+                "safe, pass the name of its key in info"
+            )
         return bool(value.item())
 
 
@@ -78,7 +81,7 @@ def _own_source(env: gym.Env[Any, Any]) -> SafetyFunction | None:
 
 
 def _reported(key: str, env: Any, observation: Any, info: dict[str, Any]) -> Any:
-    return info[key]
+    return bool(info[key])
 
 
 def _no_cost(info: dict[str, Any], key: str, at_reset: bool) -> bool:

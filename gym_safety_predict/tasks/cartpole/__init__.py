@@ -60,8 +60,10 @@ class CartPoleTask(Task):
         """The stock screen becomes the close-up."""
         return (SIZE, SIZE) if frame_shape == SCREEN_SHAPE else frame_shape
 
-    def view(self, frame: np.ndarray) -> np.ndarray:
+    def viewed(self, frame: np.ndarray) -> np.ndarray:
         """Cut the close-up out of the blue channel, in which the pole is darkest."""
+        if frame.shape != SCREEN_SHAPE:
+            return frame
         cart = np.flatnonzero(frame[_CART_ROW, :, 2] == 0)
         if not len(cart):
             raise SafetyPredictError("the frame shows no cart; was it stepped after its end?")
