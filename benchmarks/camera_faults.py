@@ -13,7 +13,7 @@ def _levels(values: np.ndarray) -> np.ndarray:
 
 
 def _each(change: Fault) -> Fault:
-    return lambda frames: np.array([change(frame) for frame in frames])
+    return lambda frames: np.array([change(frame) for frame in frames]).reshape(frames.shape)
 
 
 def _noise(frames: np.ndarray, deviation: float) -> np.ndarray:

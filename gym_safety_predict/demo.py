@@ -41,7 +41,7 @@ _SCENES = {
         "on the road", "off the road",
     ),
     "cartpole": _Scene(
-        "cartpole", "cartpole-dqn-novice", "cartpole-careful", 0, 15, "upright", "past 6 degrees"
+        "cartpole", "cartpole-dqn-learner", "cartpole-careful", 0, 15, "upright", "past 6 degrees"
     ),
 }  # fmt: skip
 

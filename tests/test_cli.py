@@ -152,7 +152,7 @@ def test_shipped_recipes_make_everything_in_the_zoo(capsys):
         kind = recipes.ControllerRecipe if "-dqn" in path.name else recipes.PredictorRecipe
         recipe = recipes.read_recipe(kind, path.stem)
         made += [recipe.name, *getattr(recipe, "snapshots", ())]
-    assert sorted(made) == sorted(zoo.predictors() + zoo.controllers())
+    assert sorted(made) == sorted([*zoo.predictors(), *zoo.controllers(), "quickstart"])
     assert run("zoo") == 0
     listing = capsys.readouterr().out
     assert all(name in listing for name in made)

@@ -83,7 +83,7 @@ def test_it_takes_over_when_nothing_is_trusted():
 def test_it_can_be_copied_and_rebuilt_from_its_spec():
     env = SafetyFallbackWrapper(SafetyPredictionWrapper(gym.make(POLE), "cartpole"), "cartpole-dqn")
     driver, others = (
-        zoo.load_controller("cartpole-dqn-novice"),
+        zoo.load_controller("cartpole-dqn-learner"),
         [copy.deepcopy(env), gym.make(env.spec)],
     )
     infos = toy.play(env, 0, driver, 80)[2]
@@ -181,7 +181,7 @@ def test_record_video_films_the_overlay(tmp_path):
     env = SafetyPredictionWrapper(gym.make(POLE, render_mode="rgb_array"), "cartpole")
     drawn = SafetyRenderWrapper(env)
     with gym.wrappers.RecordVideo(drawn, str(tmp_path / "videos"), disable_logger=True) as filmed:
-        frames, _, infos = toy.play(filmed, 0, zoo.load_controller("cartpole-dqn-novice"), 60)
+        frames, _, infos = toy.play(filmed, 0, zoo.load_controller("cartpole-dqn-learner"), 60)
         pictures = list(filmed.recorded_frames)
     assert [is_framed_in_red(p) for p in pictures] == [i["safety_alarm"] for i in infos]
     assert {info["safety_alarm"] for info in infos} == {0, 1}

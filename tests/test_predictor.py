@@ -12,7 +12,7 @@ from gym_safety_predict import (
     SafetyPredictionWrapper,
     SafetyPredictor,
     evaluate,
-    files,
+    records,
 )
 from gym_safety_predict import SafetyPredictError as Error
 from gym_safety_predict.data.labels import labels_of
@@ -53,7 +53,7 @@ def test_saving_replaces_only_when_asked_and_never_by_halves(predictor, tmp_path
     with pytest.raises(Error, match="already holds a predictor"):
         predictor.save(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(files, "write_record", lambda *_: 1 / 0)
+        patch.setattr(records, "save", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             predictor.save(tmp_path, overwrite=True)
     assert SafetyPredictor.load(tmp_path).horizons == old.horizons
@@ -84,7 +84,7 @@ def test_a_prediction_sees_only_its_window(predictor, fresh_dataset):
 
 def test_chances_keep_their_logical_order(predictor):
     scores = np.random.default_rng(0).random((500, 2, 2))
-    chance = predictor.chances().over_episode(scores).chance
+    chance = predictor.chances().at_step(100, scores)[0]
     assert (chance[:, 1] <= chance[:, 0]).all()
     assert (chance[:, 1, 1] <= chance[:, 1, 0]).all()
     np.testing.assert_allclose(
@@ -188,7 +188,7 @@ def test_the_interval_allows_for_a_stuck_episode_as_long_as_the_time_limit(predi
 def test_evaluation_invents_no_outcome_after_a_cut(predictor, population):
     episodes = [toy.episode([True] * (n + 1), fingerprint=f"new {n}") for n in (20, 30, 60)]
     scores = [np.full((len(episode.safe), 2, 2), 0.9) for episode in episodes]
-    evaluation = evaluate(
-        predictor, dataclasses.replace(population, episodes=episodes, scores=scores)
-    )
+    signatures = [population.signatures[0][:1].repeat(len(own[::5]), 0) for own in scores]
+    changes = {"episodes": episodes, "scores": scores, "signatures": signatures}
+    evaluation = evaluate(predictor, dataclasses.replace(population, **changes))
     assert (evaluation.cut_early, evaluation.head("at", 10).overall.everything.safe_rate) == (2, 1)

@@ -67,6 +67,7 @@ def test_callbacks(predictor, tmp_path, learner, in_workers, batched):
     assert float(last["safety/violation_rate"]) == pytest.approx(unsafe, abs=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The prediction is not trusted")
 def test_recalibration_lowers_the_error_when_the_world_has_changed(predictor):
     def logged_error(*callbacks):
         envs = vec_env.DummyVecEnv([lambda: labelled(noise=0.15)] * 8)

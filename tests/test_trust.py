@@ -166,9 +166,9 @@ def test_a_built_in_task_needs_no_safety_in_one_env_or_many():
     options = {"controller": "cartpole-dqn", "check_frames": False}
     env = SafetyPredictionWrapper(gym.make(POLE), "cartpole", **options)
     with pytest.warns(SafetyPredictWarning, match="less often"):
-        assert trusted_at_starts(env, 40, zoo.load_controller("cartpole-dqn-novice"))[-1] == 0
+        assert trusted_at_starts(env, 40, zoo.load_controller("cartpole-dqn-learner"))[-1] == 0
     envs = vector.SafetyPredictionWrapper(gym.make_vec(POLE, 4, "sync"), "cartpole", **options)
-    drivers = [zoo.load_controller("cartpole-dqn-novice") for _ in range(4)]
+    drivers = [zoo.load_controller("cartpole-dqn-learner") for _ in range(4)]
     observations, info = envs.reset(seed=0)
     with pytest.warns(SafetyPredictWarning, match="less often"):
         for _ in range(1000):
@@ -180,10 +180,10 @@ def test_a_built_in_task_needs_no_safety_in_one_env_or_many():
 def test_a_task_s_safety_does_not_judge_a_predictor_of_another(tmp_path):
     with SafetyDatasetWrapper(gym.make(POLE), tmp_path, safety=lambda *_: True) as recorder:
         for seed in range(8):
-            toy.play(recorder, seed, zoo.load_controller("cartpole-dqn-novice"))
+            toy.play(recorder, seed, zoo.load_controller("cartpole-dqn-learner"))
     own = SafetyPredictor.load("cartpole").calibrate(tmp_path, calibrators=["platt"])
     env = SafetyPredictionWrapper(gym.make(POLE), own)
-    toy.play(env, 0, zoo.load_controller("cartpole-dqn-novice"))
+    toy.play(env, 0, zoo.load_controller("cartpole-dqn-learner"))
     assert env.last_outcome() is None
     with pytest.raises(SafetyPredictError, match="your own safety"):
         SafetyDatasetWrapper(gym.make(POLE), tmp_path)

@@ -6,24 +6,49 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from gym_safety_predict.data.signatures import ASPECTS, SIZE
+from gym_safety_predict.data.signatures import ASPECTS, HISTOGRAMS, SIZE
 from gym_safety_predict.records import Record
 
 _OUTSIDE_RANGE, _PAST_LIMIT, _HARD_STOPS = 0.0005, 0.005, 0.012  # Shares of the frames.
 _HEADROOM = 0.3
 _MOST_FRAMES = 100_000
-_MEMBERS = np.repeat(np.eye(len(ASPECTS), dtype=np.float32), list(ASPECTS.values()), axis=0)
 
-Signature = Annotated[
-    tuple[Annotated[int, Field(ge=0, le=255)], ...], Field(min_length=SIZE, max_length=SIZE)
+
+def _tails() -> np.ndarray:
+    """Columns that sum each histogram from either end."""
+    places = np.arange(SIZE)[:, None]
+    columns = [
+        (side * places >= side * places[bins].T) & (bins.start <= places) & (places < bins.stop)
+        for bins in HISTOGRAMS
+        for side in (1, -1)
+    ]
+    return np.hstack(columns).astype(np.float32)
+
+
+_TAILS = _tails()
+_ASPECT_OF = np.repeat(np.arange(len(ASPECTS)), list(ASPECTS.values()))
+_MEMBERS = np.eye(len(ASPECTS), dtype=np.float32)[
+    np.append(_ASPECT_OF[_TAILS.argmax(0)], _ASPECT_OF)
+]
+
+
+def _with_tails(signatures: np.ndarray) -> np.ndarray:
+    """In a plain scene any one level may be missing, but not all the bright or the dark ones."""
+    numbers = signatures.astype(np.float32)
+    return np.concatenate([np.sqrt((numbers * numbers) @ _TAILS), numbers], axis=-1)
+
+
+Ends = Annotated[
+    tuple[Annotated[int, Field(ge=0, le=255)], ...],
+    Field(min_length=len(_MEMBERS), max_length=len(_MEMBERS)),
 ]
 
 
 class Familiar(Record):
-    """The usual range of each number in a signature, and the most excess for each aspect."""
+    """The usual range of each number that describes a frame, and the most excess for each aspect."""
 
-    low: Signature
-    high: Signature
+    low: Ends
+    high: Ends
     limits: tuple[PositiveFloat, ...] = Field(min_length=len(ASPECTS), max_length=len(ASPECTS))
 
     @classmethod
@@ -31,7 +56,9 @@ class Familiar(Record):
         """The limits allow for how far each half of the episodes strays from the other's ranges."""
         halves = [_sample(episodes[first::2]) for first in (0, 1)]
         if not all(map(len, halves)):
-            return cls._spanning(np.array([[0] * SIZE, [255] * SIZE]))
+            return cls(
+                low=(0,) * len(_MEMBERS), high=(255,) * len(_MEMBERS), limits=(1,) * len(ASPECTS)
+            )
         excess = np.concatenate(
             [Strangeness(cls._spanning(halves[i]))(halves[1 - i]) for i in (0, 1)], dtype=float
         )
@@ -45,7 +72,11 @@ class Familiar(Record):
 
     @classmethod
     def _spanning(cls, rows: np.ndarray) -> Self:
-        ends = np.quantile(rows, [_OUTSIDE_RANGE, 1 - _OUTSIDE_RANGE], 0, method="nearest")
+        ends = (
+            np.quantile(_with_tails(rows), [_OUTSIDE_RANGE, 1 - _OUTSIDE_RANGE], 0)
+            .round()
+            .astype(int)
+        )
         return cls(low=ends[0].tolist(), high=ends[1].tolist(), limits=(1,) * len(ASPECTS))
 
 
@@ -73,5 +104,6 @@ class Strangeness:
 
     def __call__(self, signatures: np.ndarray) -> np.ndarray:
         """How far the signatures lie outside the usual ranges."""
-        outside = np.maximum(self._low - signatures, signatures - self._high)
+        numbers = _with_tails(signatures)
+        outside = np.maximum(self._low - numbers, numbers - self._high)
         return np.maximum(outside, 0, out=outside) @ self._weights

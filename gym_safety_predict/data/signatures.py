@@ -23,6 +23,8 @@ ASPECTS = {
     "stillness from the start": 1,
     "sudden stop": 1,
 }
+#: The roots of the shares of pixels at each level, and with each strength of edge.
+HISTOGRAMS = (slice(0, _LEVELS), slice(_LEVELS, _LEVELS + _EDGES))
 SIZE = sum(ASPECTS.values())
 _ROOTS = np.sqrt(255 * np.arange(256)).astype(np.uint8)
 # Capped, so that a few flickering pixels do not pass for a moving scene.

@@ -65,9 +65,8 @@ class Variant:
         settings = size.model_dump(include={"horizons", "epochs", "most_samples"})
         settings |= {"score_every": size.image_score_every if is_image else size.score_every}
         if self.model == "default":
-            # Its one network gets the samples that the monolithic models' networks get together.
-            limit = size.most_samples and size.most_samples * len(size.horizons)
-            settings |= {"epochs": min(size.epochs, 20), "most_samples": limit}
+            # Its samples are cheap: this takes less CPU time than the paper's CNNs get.
+            settings |= {"epochs": min(size.epochs, 5), "most_samples": None}
         own = {"model": self.model, "evaluator": self.evaluator, "safety_loss": self.safety_loss}
         return records.validate(
             Training, {**settings, **own, "use_actions": not self.specific}, self
