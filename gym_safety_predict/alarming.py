@@ -16,6 +16,8 @@ from gym_safety_predict.storage import CalibrationSet, ModelSpec
 from gym_safety_predict.tasks import task_named
 
 NO_ALARM = "The predictor works, but"
+#: The default alarm is also up wherever a violation is more likely than not.
+_LIKELY_UNSAFE = 0.5
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,13 @@ def choose_trigger(
             + ", or name a controller that has its own calibration"
             * (calibration.scope == "new")
         )
-    return Trigger(alarm.lead, rate, (1, model.horizons.index(alarm.horizon)), threshold)
+    index = model.horizons.index(alarm.horizon)
+    if miss_rate is None:
+        # Where first violations are easy to foresee, their threshold is too low for later ones.
+        scores = np.linspace(0, 1, 1001)
+        likely = np.maximum.accumulate(calibration.main[1][index].curve(scores)) <= _LIKELY_UNSAFE
+        threshold = max(threshold, float(scores[likely].max(initial=0)))
+    return Trigger(alarm.lead, rate, (1, index), threshold)
 
 
 def offered_trigger(

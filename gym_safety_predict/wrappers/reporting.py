@@ -90,7 +90,7 @@ class Reporter:
         if old := self.trigger:
             with contextlib.suppress(SafetyPredictError):
                 self.trigger = alarming.choose_trigger(
-                    self.calibration, model, old.lead, old.miss_rate
+                    self.calibration, model, old.lead, self._alarm_options[1]
                 )
 
     def write(
