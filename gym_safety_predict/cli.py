@@ -130,6 +130,7 @@ def demo(**options: Any) -> None:
     """Watch a DQN drive, with its chance of staying safe, and again with a fallback."""
     from gym_safety_predict.demo import run_demo
 
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # It opens no window, so it needs no display.
     run_demo(**options)
 
 
