@@ -94,11 +94,13 @@ def _episodes_until_flag(gains: list[np.ndarray], order: Any) -> float:
     audit = Audit()
     for index in order:
         audit.add(gains[index])
-    return audit.episodes if audit.verdict else np.inf
+        if audit.verdict:
+            return audit.episodes
+    return np.inf
 
 
 def changes() -> None:
-    """Episodes until the best DQN's own calibration is contradicted, over 100 orders of 60."""
+    """Episodes until the best DQN's own calibration is contradicted, in 100 resampled runs."""
     for task, driver, change in (
         ("carracing", "carracing-dqn-reckless", {}),
         ("carracing", "carracing-dqn-learner", {}),
@@ -111,12 +113,21 @@ def changes() -> None:
         env_id, limit = f"Changed-{task}-v0", make_env(task).spec.max_episode_steps
         if env_id not in gym.registry:
             gym.register(env_id, Changed, max_episode_steps=limit, kwargs={"task": task})
-        rollouts = package.Rollouts(env_id, driver, 60, seed=802, env_kwargs=change)
-        (gains,) = _gains(task, rollouts, f"{task}-dqn")
-        orders = (np.random.default_rng(seed).permutation(60) for seed in range(100))
+        played = 60 if task == "carracing" else 500
+        rollouts = package.Rollouts(env_id, driver, played, seed=802, env_kwargs=change)
+        name = f"{task}-dqn"
+        (gains,) = _gains(task, rollouts, name)
+        orders = (np.random.default_rng(seed).integers(played, size=500) for seed in range(100))
         counts = [_episodes_until_flag(gains, order) for order in orders]
         median, late = np.quantile(counts, [0.5, 0.9], method="higher")
-        print(f"{driver} {change or ''}: median {median:g}, 90% within {late:g}", flush=True)
+        scored = package.score_rollouts(package.SafetyPredictor.load(task), rollouts, work_dir=WORK)
+        found = package.evaluate(task, scored, controller=name)
+        error = max(head.overall.everything.chance["ece"].value for head in found.heads)
+        print(
+            f"{driver} {change or ''}: median {median:g}, 90% within {late:g}; worst ECE "
+            f"{error:.2f}, {found.untrusted:.0%} of steps unfamiliar",
+            flush=True,
+        )
 
 
 def unchanged() -> None:

@@ -46,6 +46,13 @@ _SCENES = {
 }  # fmt: skip
 
 
+class _Doubles(gym.ActionWrapper[Any, Any, Any]):
+    """Under NumPy 2, the car of Gymnasium 0.29 fails on float32 actions."""
+
+    def action(self, action: Any) -> Any:
+        return action.astype(np.float64) if isinstance(action, np.ndarray) else action
+
+
 def run_demo(task: str, steps: int, out: Path, **changes: Any) -> None:
     """Drive, print each step, and write an animation around the first violation."""
     scene = replace(_SCENES[task], **{key: new for key, new in changes.items() if new is not None})
@@ -76,7 +83,7 @@ def run_demo(task: str, steps: int, out: Path, **changes: Any) -> None:
 
 def _watched(scene: _Scene, predictor: SafetyPredictor, fallback: bool) -> gym.Env[Any, Any]:
     env: gym.Env[Any, Any] = SafetyPredictionWrapper(
-        SafetyLabelWrapper(make_env(scene.env, render_mode="rgb_array")),
+        SafetyLabelWrapper(_Doubles(make_env(scene.env, render_mode="rgb_array"))),
         predictor,
         horizon=scene.horizon,
         label="throughout",
