@@ -162,19 +162,19 @@ def test_recalibration_needs_the_true_safety(predictor):
         SafetyPredictionWrapper(gym.make(toy.ENV_ID), predictor, recalibrate=True)
 
 
-def test_a_built_in_task_needs_no_safety_in_one_env_or_many():
-    options = {"controller": "cartpole-dqn", "check_frames": False}
-    env = SafetyPredictionWrapper(gym.make(POLE), "cartpole", **options)
-    with pytest.warns(SafetyPredictWarning, match="less often"):
-        assert trusted_at_starts(env, 40, zoo.load_controller("cartpole-dqn-learner"))[-1] == 0
-    envs = vector.SafetyPredictionWrapper(gym.make_vec(POLE, 4, "sync"), "cartpole", **options)
-    drivers = [zoo.load_controller("cartpole-dqn-learner") for _ in range(4)]
-    observations, info = envs.reset(seed=0)
-    with pytest.warns(SafetyPredictWarning, match="less often"):
-        for _ in range(1000):
-            actions = [drive(seen) for drive, seen in zip(drivers, observations, strict=True)]
-            observations, *_, info = envs.step(np.array(actions))
-    assert not info["safety_trusted"].any()
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_a_built_in_task_needs_no_safety_in_one_env_or_many(mode):
+    env = SafetyPredictionWrapper(gym.make(POLE), "cartpole", check_frames=False)
+    _, actions, _ = toy.play(env, 0, zoo.load_controller("cartpole-driver-7"))
+    envs = gym.vector.SyncVectorEnv([lambda: gym.make(POLE)], autoreset_mode=mode)
+    envs = vector.SafetyPredictionWrapper(envs, "cartpole", check_frames=False)
+    envs.reset(seed=0)
+    for action in actions:
+        envs.step(action[None])
+    single, batched = env.last_outcome().episode, envs.batch.journal.last[0].episode
+    assert single.safe[[0, -1]].tolist() == [True, False]
+    assert (batched.safe.tolist(), batched.info.terminated) == (single.safe.tolist(), True)
+    assert env.reporter.trust.audit.episodes == envs.batch.reporter.trust.audit.episodes == 1
 
 
 def test_a_task_s_safety_does_not_judge_a_predictor_of_another(tmp_path):
