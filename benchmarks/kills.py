@@ -23,7 +23,7 @@ PLAY = ("--env", "cartpole", "--controller", "cartpole-driver-3", "--episodes", 
 CONTROLLER = """
 name = "small"
 env = "cartpole"
-steps = 3000
+steps = 2000
 learning_starts = 200
 checkpoint_every = 500
 selection_episodes = 1
@@ -31,7 +31,7 @@ selection_episodes = 1
 RECIPE = """
 name = "small"
 env = "cartpole"
-training = { horizons = [5], epochs = 6 }
+training = { horizons = [5], epochs = 3 }
 train = [{ controllers = ["cartpole-driver-3"], episodes = 100, seed = 1 }]
 calibrate = [{ controllers = ["cartpole-driver-3"], episodes = 100, seed = 2 }]
 test.fresh = { controllers = ["cartpole-driver-3"], episodes = 20, seed = 3 }
@@ -88,7 +88,7 @@ class Job:
                 self.words, cwd=folder, stdout=output, stderr=output, start_new_session=True
             )
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(random.uniform(0.1, 0.95) * self.seconds)
+            process.wait(random.uniform(0.1, 0.9) * self.seconds)
         if process.poll() is None:
             disturbance(process)
         process.wait(120)
@@ -105,14 +105,14 @@ class Job:
 
 def kill(job: Job, count: int) -> None:
     """Kill the job and its workers `count` times, twice before each resumption."""
-    kills = 0
-    while kills < count:
+    kills: list[int] = []
+    while len(kills) < count:
         folder = job.prepare(new_folder())
         for number in random.sample([signal.SIGKILL, signal.SIGINT], 2):
             stopped = job.disturb(folder, lambda process: os.killpg(process.pid, number))  # noqa: B023
-            kills += stopped is not None
+            kills += [number] * (stopped is not None)
         job.resume(folder)
-    print(f"  {kills} kills, nothing lost", flush=True)
+    print(f"  {len(kills)} kills, {kills.count(signal.SIGINT)} by Ctrl-C, nothing lost", flush=True)
 
 
 def fill(job: Job, disk: Path) -> None:
@@ -140,6 +140,8 @@ def fill(job: Job, disk: Path) -> None:
 def main(kills: int, small_disk: Path | None) -> None:
     """Stops with an error if anything is lost."""
     random.seed(0)
+    # A shell starts background jobs deaf to Ctrl-C, and the commands would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if small_disk and shutil.disk_usage(small_disk).total > 1 << 30:
         raise click.UsageError("--small-disk gets filled, so it must be 1 GB at most.")
     data = new_folder()
@@ -147,7 +149,7 @@ def main(kills: int, small_disk: Path | None) -> None:
     out = ("--out", "out", "--overwrite")
     for name, words, result in (
         ("collect", (*COMMAND, "collect", "data", *PLAY, "--workers", 2), episodes_in),
-        ("train", (*COMMAND, "train", data, "--horizons", 5, *out), predictor_in),
+        ("train", (*COMMAND, "train", data, "--horizons", 5, "--epochs", 4, *out), predictor_in),
         ("train-controller", (*COMMAND, "train-controller", "controller.toml"), controller_in),
         ("run", (*COMMAND, "run", "recipe.toml", *out), predictor_in),
         ("save", (sys.executable, "-c", SAVE), predictor_in),

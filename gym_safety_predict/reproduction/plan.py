@@ -65,7 +65,7 @@ class Variant:
         settings = size.model_dump(include={"horizons", "epochs", "most_samples"})
         settings |= {"score_every": size.image_score_every if is_image else size.score_every}
         if self.model == "default":
-            # Its samples are cheap: this takes less CPU time than the paper's CNNs get.
+            # Its samples are cheap: this takes no longer than the paper's CNNs do.
             settings |= {"epochs": min(size.epochs, 5), "most_samples": None}
         own = {"model": self.model, "evaluator": self.evaluator, "safety_loss": self.safety_loss}
         return records.validate(
