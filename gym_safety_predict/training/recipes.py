@@ -1,5 +1,6 @@
 """What TOML recipes may hold, and reading them."""
 
+import io
 import re
 import tomllib
 from pathlib import Path
@@ -156,7 +157,8 @@ def read_recipe(kind: type[records.RecordT], name_or_path: files.PathLike) -> re
             raise SafetyPredictError(f"{path} is neither a file nor a shipped recipe{hint}")
         path = named[str(name_or_path)]
     try:
-        values = tomllib.loads(files.read(path, _LARGEST_RECIPE).decode("utf-8-sig"))
+        content = io.BytesIO(files.read(path, _LARGEST_RECIPE))
+        values = tomllib.loads(io.TextIOWrapper(content, "utf-8-sig").read())
     except UnicodeDecodeError:
         raise SafetyPredictError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
