@@ -78,7 +78,7 @@ def opened(episodes: GivenEpisodes) -> SafetyDataset | ScoredEpisodes:
 
 def checked_not_nan(scores: np.ndarray) -> np.ndarray:
     """Refuse scores that would make every chance NaN, and keep the alarm down."""
-    if math.isnan(scores.sum()):
+    if math.isnan(sum(scores.ravel().tolist()) if scores.size < 64 else scores.sum()):
         raise SafetyPredictError("the model's scores are NaN; was an action NaN or infinite?")
     return scores
 

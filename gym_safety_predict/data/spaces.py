@@ -117,8 +117,15 @@ class _ChoiceEncoder(ActionEncoder):
         self._first, self._counts, self._offsets = first, counts, np.cumsum(counts) - counts
         self._table = None if table is None else table.astype(np.float32)
         self.size = int(counts.sum()) if table is None else table.shape[1]
+        # A wrapper encodes one whole number a step, for which a look-up is ten times quicker.
+        usual = range(first[0], first[0] + min(counts[0], 64)) if len(first) == 1 else ()
+        self._rows = {action: self._encoded(action) for action in usual}
 
     def __call__(self, actions: Any) -> np.ndarray:
+        row = self._rows.get(int(actions)) if isinstance(actions, int | np.integer) else None
+        return self._encoded(actions) if row is None else row.copy()
+
+    def _encoded(self, actions: Any) -> np.ndarray:
         given = np.asarray(actions)
         if given.size % len(self._first):
             raise SafetyPredictError(
