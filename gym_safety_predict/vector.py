@@ -173,7 +173,8 @@ class SafetyDatasetWrapper(_Following):
     def close(self, **kwargs: Any) -> None:
         """Store the episodes under way, and close the envs."""
         try:
-            self.batch.close()
+            if hasattr(self, "batch"):  # Gymnasium 1.2 closes one that was refused, too.
+                self.batch.close()
         finally:
             super().close(**kwargs)
 

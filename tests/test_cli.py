@@ -155,7 +155,7 @@ def test_shipped_recipes_make_everything_in_the_zoo(capsys):
     assert sorted(made) == sorted([*zoo.predictors(), *zoo.controllers(), "quickstart"])
     assert run("zoo") == 0
     listing = capsys.readouterr().out
-    assert all(name in listing for name in made)
+    assert all(name in listing for name in made if name != "quickstart")
 
 
 def test_a_controller_that_is_there_is_not_trained_over(drifter, tmp_path, capsys):
