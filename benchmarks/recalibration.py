@@ -7,6 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from gym_safety_predict import SafetyPredictionWrapper, SafetyPredictor, sb3
 from gym_safety_predict.stats.metrics import calibration_error
+from gym_safety_predict.wrappers.outcomes import Outcome
 
 STEPS, PERIODS = 120_000, 4
 
@@ -23,11 +24,11 @@ class Comparing(sb3.RecalibrationCallback):
 
     first: SafetyPredictor | None = None
 
-    def _on_outcome(self) -> None:
+    def _on_outcome(self, outcome: Outcome) -> None:
         if self.first:
-            later.append((self.num_timesteps, self._recent[-1]))
-        super()._on_outcome()
-        if self._seen == self._every:
+            later.append((self.num_timesteps, outcome))
+        super()._on_outcome(outcome)
+        if self.first is None and self._recalibrator.count:
             self.first = self.predictor
 
 
@@ -41,7 +42,10 @@ for start in range(0, STEPS, STEPS // PERIODS):
     end = start + STEPS // PERIODS
     outcomes = [outcome for step, outcome in later if start <= step < end]
     labels = np.concatenate([outcome.labels for outcome in outcomes])
-    sources = [[c.over_episode(o.scores).chance[:, 1, -1] for o in outcomes] for c in (zoo, once)]
+    sources = [
+        [c.over_episode(o.scores, o.signatures, None).chance[:, 1, -1] for o in outcomes]
+        for c in (zoo, once)
+    ]
     sources.append([outcome.reported[:, 0] for outcome in outcomes])
     known = labels >= 0
     errors = [calibration_error(np.concatenate(each)[known], labels[known]) for each in sources]

@@ -87,7 +87,9 @@ def wrapper() -> None:
     added = outer.seconds - inner.seconds
     detail = f"{added / steps * 1e6:.0f} us, {added / inner.seconds:.1%}"
     show("stock step / wrapper step around it", inner.seconds / added, detail)
-    batch = cpu(predictor.predict, frames, episode[0].actions) / steps
+    batch = (
+        np.median([cpu(predictor.predict, frames, episode[0].actions) for _ in range(5)]) / steps
+    )
     show("paper's LSTM / predict, a frame", paper / batch, f"{batch * 1e6:.0f} us")
 
 

@@ -13,6 +13,7 @@ from gym_safety_predict.models.network import SCORE_MARGIN, Batch, Inputs, Netwo
 from gym_safety_predict.models.precision import mixed_precision
 
 _DENSE, _DROPOUT = -2, 0.3  # Where the encoder's dense layer begins, and the highest rate.
+_MASKS = 61
 
 
 class DefaultNetwork(Network):
@@ -81,7 +82,11 @@ class DefaultNetwork(Network):
     def _thinned(self, values: torch.Tensor) -> torch.Tensor:
         """Dropout, which helps on 100,000 steps or fewer, and no longer on a million."""
         rate = _DROPOUT * min(max(6 - math.log10(self.inputs.samples), 0), 1)
-        return functional.dropout(values, rate, self.training and torch.is_grad_enabled())
+        if not (rate and self.training and torch.is_grad_enabled()):
+            return values
+        # A mask for every row would take longer to draw than the step takes to compute.
+        masks = functional.dropout(values.new_ones(_MASKS, values.shape[1]), rate)
+        return values * masks.repeat(-(-len(values) // _MASKS), 1)[: len(values)]
 
     def batch_windows(self, batch: Batch) -> torch.Tensor:
         """Each window, and then the controller's habits."""
