@@ -11,7 +11,7 @@ import sys
 
 from speed_of_data import collection, simulator, workers
 from speed_of_fitting import calibration, five_models, training
-from speed_of_prediction import cart_pole, start_up, vector_envs, wrapper
+from speed_of_prediction import acting, cart_pole, start_up, vector_envs, wrapper
 from timing import SCRATCH
 
 SECTIONS = (
@@ -19,6 +19,7 @@ SECTIONS = (
     collection,
     workers,
     wrapper,
+    acting,
     vector_envs,
     cart_pole,
     start_up,

@@ -93,6 +93,23 @@ def wrapper() -> None:
     show("paper's LSTM / predict, a frame", paper / batch, f"{batch * 1e6:.0f} us")
 
 
+def acting() -> None:
+    """What the fallback adds to a wrapper step, and the overlay to a rendered frame."""
+    episode, frames = recorded(3).select([0]), recorded(3).frames(0)
+    watched = package.SafetyPredictionWrapper(Replay(frames), "carracing")
+    helped = package.SafetyFallbackWrapper(watched, "carracing-careful")
+    alone, both = (
+        np.median([cpu(replay, env, episode) for _ in range(5)]) / steps_in(episode)
+        for env in (watched, helped)
+    )
+    show("wrapper step with a fallback / without", both / alone, f"{both * 1e6:.0f} us")
+    env = package.SafetyPredictionWrapper(gym.make(STOCK, render_mode="rgb_array"), "carracing")
+    drawn = package.SafetyRenderWrapper(env)
+    drawn.reset(seed=0)
+    plain, whole = (np.median([cpu(each.render) for _ in range(50)]) for each in (env, drawn))
+    show("render with the overlay / without", whole / plain, f"{(whole - plain) * 1e3:.1f} ms more")
+
+
 def vector_envs() -> None:
     """What prediction adds for an env and a step: batched, against a wrapper around each env."""
     frames, action = recorded(3).frames(0), np.array([0, 0.5, 0], np.float32)
