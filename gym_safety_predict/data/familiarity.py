@@ -45,7 +45,7 @@ Ends = Annotated[
 
 
 class Familiar(Record):
-    """The usual range of each number that describes a frame, and the most excess for each aspect."""
+    """The usual range of each number that describes a frame, and each aspect's most excess."""
 
     low: Ends
     high: Ends

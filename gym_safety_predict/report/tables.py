@@ -118,8 +118,8 @@ def alarm_caption(evaluation: Evaluation) -> str:
         return "No alarm was measured: that takes enough violations, and a score at every step."
     (shortest, longest), rate = evaluation.alarm.lead, evaluation.alarm.miss_rate
     return (
-        f"The alarm is set to flag at least {100 * (1 - rate):g}% of first violations {shortest} to "
-        f"{longest} steps ahead."
+        f"The alarm is set to flag at least {100 * (1 - rate):g}% of first violations "
+        f"{shortest} to {longest} steps ahead."
     )
 
 
