@@ -67,6 +67,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The prediction is not trusted")  # The tint is unfamiliar.
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_every_layout_gives_the_same_as_plain_frames(predictor, tmp_path, name):
     wrap, key = LAYOUTS[name]
