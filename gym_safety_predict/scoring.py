@@ -50,10 +50,12 @@ class ScoredEpisodes(Sequence[Episode]):
     def select(self, indices: Iterable[int]) -> "ScoredEpisodes":
         """Some of the episodes."""
         chosen = list(indices)
-        episodes, scores, signatures = (
-            [every[i] for i in chosen] for every in (self.episodes, self.scores, self.signatures)
+        return replace(
+            self,
+            episodes=[self.episodes[i] for i in chosen],
+            scores=[self.scores[i] for i in chosen],
+            signatures=[self.signatures[i] for i in chosen],
         )
-        return replace(self, episodes=episodes, scores=scores, signatures=signatures)  # type: ignore[arg-type]
 
     def distinct(self) -> "ScoredEpisodes":
         """Without replays, which would pass for independent evidence."""
@@ -186,9 +188,9 @@ class Scorer:
 
     def signer(self) -> Signer:
         """A new signer of one env's `prepared` frames."""
-        env = self.spec.env
-        own = task_named(env.task).preprocessing(env.frame_shape)
-        return Signer(None if self.spec.preprocessing else own)
+        if self.spec.preprocessing:
+            return Signer(None)
+        return Signer(task_named(self.spec.env.task).preprocessing(self.spec.env.frame_shape))
 
     def score_episode(
         self, frame_chunks: Iterable[np.ndarray], actions: np.ndarray, sampled: str | None = None

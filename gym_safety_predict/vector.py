@@ -48,7 +48,7 @@ class _Following(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every env, or those in `options["reset_mask"]`."""
-        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        mask = _reset_mask(self, options)
         observations, info = self.env.reset(seed=seed, options=options)
         self._done[mask] = False
         if not isinstance(seed, list | tuple):
@@ -201,7 +201,7 @@ class SafetyFallbackWrapper(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every env, or those in `options["reset_mask"]`."""
-        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        mask = _reset_mask(self, options)
         observations, info = self.env.reset(seed=seed, options=options)
         self._done[mask] = False
         self._handover.observe(observations, np.flatnonzero(mask), mask)
@@ -239,7 +239,7 @@ class SafetyRenderWrapper(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Reset every env, or those in `options["reset_mask"]`."""
-        mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
+        mask = _reset_mask(self, options)
         observations, info = self.env.reset(seed=seed, options=options)
         for env in np.flatnonzero(mask).tolist():
             self._infos[env] = info
@@ -272,6 +272,10 @@ def _followers(env: VectorEnv) -> list[Any]:
         raise SafetyPredictError("DictInfoToList must go outside this wrapper")
     own = [env.batch] if isinstance(env, SafetyPredictionWrapper | SafetyDatasetWrapper) else []
     return own + _followers(env.env) if isinstance(env, VectorWrapper) else []
+
+
+def _reset_mask(env: VectorEnv, options: Info | None) -> np.ndarray:
+    return (options or {}).get("reset_mask", np.ones(env.num_envs, bool))
 
 
 def _mode_of(env: VectorEnv) -> AutoresetMode:

@@ -35,9 +35,11 @@ def open_for_recording(directory: Path, env: EnvSpec, labelled_by: str | None = 
     if directory.exists() and not directory.is_dir():
         raise SafetyPredictError(f"{directory} is a file; a dataset is a folder")
     wanted = DatasetManifest(env=env, labelled_by=labelled_by)
-    if not manifest.exists() or _is_unused(directory, wanted):
+    found = records.load(DatasetManifest, manifest) if manifest.exists() else None
+    # Another start may have left a manifest, and no episode, not even an open one.
+    if found is None or (found != wanted and not any((directory / EPISODES).glob("*"))):
         records.save(manifest, wanted)
-    found = records.load(DatasetManifest, manifest)
+        found = records.load(DatasetManifest, manifest)  # Another recorder may have come first.
     stored = found.env
     # A task's envs differ in id alone: its versions, and its fast simulator.
     if stored != (env.model_copy(update={"id": stored.id}) if env.task else env):
@@ -49,12 +51,6 @@ def open_for_recording(directory: Path, env: EnvSpec, labelled_by: str | None = 
             f"{directory} was labelled by another safety than this one; record into another folder"
         )
     return directory / EPISODES
-
-
-def _is_unused(directory: Path, wanted: DatasetManifest) -> bool:
-    """Whether another start left a manifest, and no episode, not even an open one."""
-    stored = records.load(DatasetManifest, directory / MANIFEST)
-    return stored != wanted and not any((directory / EPISODES).glob("*"))
 
 
 class SafetyDataset(Sequence[Episode]):

@@ -9,17 +9,12 @@ import numpy as np
 from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.wrappers.batched import BatchPredictor, row_of
 from gym_safety_predict.wrappers.fallback import Fallback, Handover, Original, put_over
+from gym_safety_predict.wrappers.reporting import prefix_first
 
 
 def predictors_among(followers: Sequence[Any], prefix: str) -> list[BatchPredictor]:
     """The predictors, starting with the one whose keys have this prefix."""
-    found = [each for each in followers if isinstance(each, BatchPredictor)]
-    found.sort(key=lambda each: each.reporter.prefix != prefix)
-    if not found or found[0].reporter.prefix != prefix:
-        raise SafetyPredictError(
-            f"put a vector prediction wrapper with prefix={prefix!r} underneath"
-        )
-    return found
+    return prefix_first(followers, BatchPredictor, prefix, "vector prediction wrapper")
 
 
 class BatchHandover:

@@ -7,7 +7,6 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 
 from gym_safety_predict import files
-from gym_safety_predict.errors import SafetyPredictError
 from gym_safety_predict.live import LiveScorer
 from gym_safety_predict.predictor import SafetyPredictor
 from gym_safety_predict.stats.alarms import Lead
@@ -16,7 +15,7 @@ from gym_safety_predict.tasks.layers import wrappers_of
 from gym_safety_predict.tasks.reading import EnvReader
 from gym_safety_predict.wrappers.journal import Journal, follows_by_default
 from gym_safety_predict.wrappers.outcomes import Entry, Outcome
-from gym_safety_predict.wrappers.reporting import Reporter
+from gym_safety_predict.wrappers.reporting import Reporter, prefix_first
 from gym_safety_predict.wrappers.safety import Safety, TrueSafety, require_single_env
 
 
@@ -149,8 +148,5 @@ class SafetyPredictionWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordC
 
 def prediction_wrappers(env: gym.Env[Any, Any], prefix: str) -> list[SafetyPredictionWrapper]:
     """Those in and under `env`, starting with the one whose keys have this prefix."""
-    found = [each for each in wrappers_of(env) if isinstance(each, SafetyPredictionWrapper)]
-    found.sort(key=lambda each: each.reporter.prefix != prefix)
-    if not found or found[0].reporter.prefix != prefix:
-        raise SafetyPredictError(f"put a SafetyPredictionWrapper with prefix={prefix!r} underneath")
-    return found
+    kind = SafetyPredictionWrapper
+    return prefix_first(wrappers_of(env), kind, prefix, kind.__name__)

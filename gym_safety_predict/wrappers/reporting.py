@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gym_safety_predict.tasks import Task, task_named
 from gym_safety_predict.wrappers.outcomes import Entry
 from gym_safety_predict.wrappers.trust import Trust
 
+Found = TypeVar("Found")
 _FLAGS = (np.float64(0), np.float64(1))
 
 
@@ -139,3 +140,14 @@ class Reporter:
             info[key] = values[place]
         keys = self._keys
         info[keys[0]], info[keys[1]], info[keys[2]] = scores[self.head], ready, trusted
+
+
+def prefix_first(
+    candidates: Iterable[Any], kind: type[Found], prefix: str, name: str
+) -> list[Found]:
+    """The candidates of this kind, starting with the one whose `reporter` has this prefix."""
+    found: list[Any] = [each for each in candidates if isinstance(each, kind)]
+    found.sort(key=lambda each: each.reporter.prefix != prefix)
+    if not found or found[0].reporter.prefix != prefix:
+        raise SafetyPredictError(f"put a {name} with prefix={prefix!r} underneath")
+    return found
